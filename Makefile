@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO_MODEL := local:HuggingFaceTB/SmolLM2-135M-Instruct
+TASK ?= What is 123456 * 789?
+
+.PHONY: demo test lint
+
+demo: .venv/installed-local
+	@$(BIN)/earnest run --model $(DEMO_MODEL) "$(TASK)"
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[$*]" >&2
+	@touch $@
+
+.PRECIOUS: $(BIN)/pip

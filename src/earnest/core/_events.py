@@ -1,0 +1,81 @@
+"""A run is a sequence of these. The journal keeps them; everything else only listens."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from earnest.core._messages import Message, Reply
+from earnest.core._results import ToolCall
+from earnest.core._runs import Budget, Run, RunSetup, Step
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    run_id: str
+    depth: int = 0
+    """0 for the run that you started, 1 for its sub-agents, and so on."""
+    time: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunStarted(Event):
+    setup: RunSetup
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunResumed(Event):
+    setup: RunSetup
+    budget: Budget
+    note: str = ""
+    """What the model is told: what came back, what did not, and what became of open calls."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelRequested(Event):
+    step: int
+    messages: tuple[Message, ...]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Token(Event):
+    """A piece of a reply as it arrives. Not stored."""
+
+    step: int
+    text: str
+    restart: bool = False
+    """The request is being retried: discard this step's earlier tokens."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelReplied(Event):
+    step: int
+    reply: Reply
+    code: str | None
+    """What is about to run."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCallStarted(Event):
+    """The tool is about to be called. A call that is never made has only a `ToolCallFinished`."""
+
+    step: int
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCallFinished(Event):
+    step: int
+    call: ToolCall
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepFinished(Event):
+    step: Step
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RunFinished(Event):
+    run: Run
+
+
+Listener = Callable[[Event], None]

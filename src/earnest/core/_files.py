@@ -1,0 +1,69 @@
+"""Files that code produced, kept readable after its sandbox is gone."""
+
+import io
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from earnest.core._errors import UsageError
+
+
+class OutputFile:
+    """A file that a step created or changed, or a figure that it showed.
+
+    It holds the content as it was at the end of that step, and can be passed wherever a path can.
+    """
+
+    def __init__(
+        self, name: str, content: bytes | Callable[[], bytes], size: int | None = None
+    ) -> None:
+        self.name = name
+        """The path relative to the scratch folder. The code chose it, so treat it as untrusted."""
+        self._content = content
+        self.size = len(self.read_bytes()) if size is None else size
+        self._path: Path | None = None
+
+    @property
+    def media_type(self) -> str:
+        """The type that the name suggests, such as `image/png`."""
+        import mimetypes
+
+        return mimetypes.guess_type(f"./{self.name}")[0] or "application/octet-stream"
+
+    @property
+    def path(self) -> Path:
+        """A temporary copy on disk, which lasts as long as this object."""
+        if self._path is None:
+            folder = tempfile.mkdtemp(prefix="earnest-file-")
+            weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+            self._path = self.save(folder)
+        return self._path
+
+    def read_bytes(self) -> bytes:
+        return self._content if isinstance(self._content, bytes) else self._content()
+
+    def read_text(self, encoding: str = "utf-8") -> str:
+        return io.TextIOWrapper(io.BytesIO(self.read_bytes()), encoding).read()
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the file under `folder`, replacing one of the same name, and return its path."""
+        relative = PurePosixPath(self.name)
+        if relative.is_absolute() or ".." in relative.parts or not relative.parts:
+            raise UsageError(f"The file name {self.name!r} points outside the folder.")
+        target = Path(folder, relative)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(self.read_bytes())
+        return target
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OutputFile, (self.name, self.read_bytes())
+
+    def __repr__(self) -> str:
+        return f"OutputFile({self.name!r}, size={self.size})"

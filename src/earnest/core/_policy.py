@@ -1,0 +1,172 @@
+"""What sandboxed code may do."""
+
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from earnest.core._errors import UsageError
+from earnest.core._hosts import HostRule
+
+_Paths = Iterable[str | os.PathLike[str]]
+
+_SIZE_UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
+_SIZE_UNITS |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
+_TIME_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+class UnconfinedWarning(UserWarning):
+    """Code is about to run with the user's own rights."""
+
+
+@dataclass(frozen=True, init=False)
+class Policy:
+    """The limits and grants of a sandbox. Raises `UsageError` for a value it cannot use.
+
+    Sizes are bytes or text such as `"512MiB"`, and times are seconds or text such as `"2m"`.
+    A relative path starts at the current folder, and code reaches it by the same relative path.
+    """
+
+    step_timeout: float
+    memory: int
+    disk: int
+    output: int
+    processes: int
+    tool_calls: int
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    hosts: tuple[str, ...]
+    subprocesses: bool
+    confine: bool
+    _base: str
+
+    def __init__(
+        self,
+        *,
+        step_timeout: float | str = 30,
+        memory: int | str = "2GiB",
+        disk: int | str = "1GiB",
+        output: int | str = "16MiB",
+        processes: int = 64,
+        tool_calls: int = 10_000,
+        read: _Paths = (),
+        write: _Paths = (),
+        hosts: Iterable[str] = (),
+        subprocesses: bool = False,
+        confine: bool = True,
+        _base: str | None = None,
+    ) -> None:
+        vars(self).update(
+            step_timeout=_quantity("step_timeout", step_timeout, _TIME_UNITS),
+            memory=math.ceil(_quantity("memory", memory, _SIZE_UNITS)),
+            disk=math.ceil(_quantity("disk", disk, _SIZE_UNITS)),
+            output=math.ceil(_quantity("output", output, _SIZE_UNITS)),
+            processes=_count("processes", processes, least=1),
+            tool_calls=_count("tool_calls", tool_calls, least=0),
+            read=_texts("read", read),
+            write=_texts("write", write),
+            hosts=_texts("hosts", hosts),
+            subprocesses=_flag("subprocesses", subprocesses),
+            confine=_flag("confine", confine),
+        )
+        for host in self.hosts:
+            HostRule.parse(host)
+        relative = any(not os.path.isabs(path) for path in self.read + self.write)
+        vars(self)["_base"] = (_base or os.getcwd()) if relative else ""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Policy":
+        """Read a TOML policy. Its relative paths start at the file's own folder."""
+        from earnest.core._policy_file import read_settings
+
+        settings = read_settings(Path(path))
+        try:
+            return cls._from_dict(settings, base=os.path.dirname(os.path.abspath(path)))
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from None
+
+    @classmethod
+    def _from_dict(cls, settings: Mapping[str, Any], base: str | None = None) -> "Policy":
+        import difflib
+
+        for key in settings:
+            if key not in KEYS:
+                close = difflib.get_close_matches(key, KEYS, n=1)
+                hint = f"Did you mean `{close[0]}`?" if close else f"Keys: {', '.join(KEYS)}."
+                raise UsageError(f"Unknown policy key `{key}`. {hint}")
+        return cls(**settings, _base=base)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings as JSON values, with absolute paths. `Policy(**settings)` accepts them."""
+        return {key: getattr(self, key) for key in KEYS} | {
+            "read": [absolute(self, path) for path in self.read],
+            "write": [absolute(self, path) for path in self.write],
+            "hosts": list(self.hosts),
+        }
+
+
+KEYS = tuple(field.name for field in fields(Policy) if not field.name.startswith("_"))
+
+
+def absolute(policy: Policy, grant: str) -> str:
+    return os.path.normpath(os.path.join(policy._base, os.path.expanduser(grant)))
+
+
+def announce_if_unconfined(policy: Policy) -> None:
+    if not policy.confine:
+        # With no registry to remember it, the warning is shown every time.
+        message = "Policy(confine=False): code runs unconfined, with your files and network."
+        warnings.warn_explicit(message, UnconfinedWarning, "earnest", 0)
+
+
+def format_size(size: float) -> str:
+    """Exact where the size is a whole number of some unit, as limits are; else rounded."""
+    units = sorted(_SIZE_UNITS.items(), key=lambda unit: -unit[1])
+    for name, factor in units:
+        if size >= factor and size % factor == 0 and size // factor < 10_000:
+            return f"{int(size // factor)} {name}"
+    for name, factor in units:
+        if size >= factor and "i" in name:
+            return f"{size / factor:.1f} {name}"
+    return f"{size:.0f} B"
+
+
+def _quantity(key: str, value: object, units: Mapping[str, float]) -> float:
+    number = value
+    if isinstance(value, str):
+        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([A-Za-z]*)\s*", value)
+        factors = {name.lower(): factor for name, factor in units.items()} | {"": 1}
+        if not found or found[2].lower() not in factors:
+            raise UsageError(
+                f"Policy `{key}` cannot be {value!r}: give a number and one of {', '.join(units)}."
+            )
+        number = float(found[1]) * factors[found[2].lower()]
+    if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < 2**60:
+        raise UsageError(f"Policy `{key}` must be a finite amount above 0, not {value!r}.")
+    return number
+
+
+def _count(key: str, value: object, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise UsageError(f"Policy `{key}` must be a whole number from {least}, not {value!r}.")
+    return value
+
+
+def _flag(key: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"Policy `{key}` must be true or false, not {value!r}.")
+    return value
+
+
+def _texts(key: str, values: object) -> tuple[str, ...]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise UsageError(f"Policy `{key}` must be a list, not {values!r}.")
+    texts = tuple(os.fspath(v) if isinstance(v, os.PathLike) else v for v in values)
+    for text in texts:
+        if not isinstance(text, str) or not text.strip() or "\0" in text:
+            raise UsageError(f"Policy `{key}` cannot hold {text!r}.")
+    return texts

@@ -1,0 +1,125 @@
+"""What one step of code did."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from earnest.core._files import OutputFile
+
+
+class FailureKind(StrEnum):
+    CODE = "code"
+    TOOL = "tool"
+    DENIED = "denied"
+    LIMIT = "limit"
+    CRASH = "crash"
+
+
+class State(StrEnum):
+    """What became of the variables."""
+
+    KEPT = "kept"
+    ROLLED_BACK = "rolled_back"
+    RESET = "reset"
+
+
+class CallStatus(StrEnum):
+    STARTED = "started"
+    OK = "ok"
+    ERROR = "error"  # the tool raised
+    INVALID = "invalid"  # not made: the arguments were wrong
+    REFUSED = "refused"  # not made: approval was refused
+    PENDING = "pending"  # not made yet: it awaits approval
+    UNKNOWN = "unknown"  # made, but it timed out, was cancelled or the process died
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolCall:
+    """One call of a tool by the code."""
+
+    id: str
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """By parameter name, and validated unless the status is `invalid`."""
+    status: CallStatus = CallStatus.STARTED
+    result: Any = None
+    error_type: str | None = None
+    error: str | None = None
+    line: int | None = None
+    """The line of the step that led to the call."""
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        from earnest_guest.preview import preview
+
+        shown = [f"{key}={preview(value, 80)}" for key, value in self.arguments.items()]
+        return f"{self.name}({', '.join(shown)})"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Denial:
+    """An operation that the policy did not allow."""
+
+    operation: str
+    """`read`, `write`, `connect`, `listen`, `exec`, `signal` or `call`; `import` in other logs."""
+    target: str
+    """An absolute path, `host:port`, a program, a process id or a tool's name."""
+    rule: str
+    """`read`, `write`, `hosts` or `subprocesses` (policy keys), `approval`, or `sandbox` (fixed)."""
+    message: str
+    """The sentence that the model reads, with what is allowed."""
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Frame:
+    """One line of a traceback."""
+
+    file: str
+    line: int
+    function: str
+    source: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure:
+    """Why a step failed. `str(failure)` is the report that the model reads."""
+
+    kind: FailureKind
+    type: str
+    """The exception's class name."""
+    message: str
+    fingerprint: str
+    report: str
+    line: int | None = None
+    subject: str | None = None
+    """The tool's name, the denying rule, or the policy key of the limit."""
+    frames: tuple[Frame, ...] = ()
+
+    def __str__(self) -> str:
+        return self.report
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StepResult:
+    """The outcome of running one piece of code."""
+
+    stdout: str = ""
+    stderr: str = ""
+    display: str | None = None
+    """A bounded repr of the last expression, unless that was `None`."""
+    answered: bool = False
+    answer: Any = None
+    failure: Failure | None = None
+    state: State = State.KEPT
+    calls: tuple[ToolCall, ...] = ()
+    denials: tuple[Denial, ...] = ()
+    output_files: tuple[OutputFile, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Facts that the model should read, beyond the output and the failure's report."""
+    output_size: int = 0
+    """Characters written to stdout and stderr, before any cut."""
+    seconds: float = 0.0

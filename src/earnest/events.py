@@ -1,0 +1,27 @@
+"""The typed events that `stream`, `astream` and listeners receive."""
+
+from earnest.core._events import (
+    Event,
+    ModelReplied,
+    ModelRequested,
+    RunFinished,
+    RunResumed,
+    RunStarted,
+    StepFinished,
+    Token,
+    ToolCallFinished,
+    ToolCallStarted,
+)
+
+__all__ = [
+    "Event",
+    "ModelReplied",
+    "ModelRequested",
+    "RunFinished",
+    "RunResumed",
+    "RunStarted",
+    "StepFinished",
+    "Token",
+    "ToolCallFinished",
+    "ToolCallStarted",
+]

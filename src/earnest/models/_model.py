@@ -1,0 +1,47 @@
+"""What the loop needs from a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from earnest.core._errors import EarnestError
+from earnest.core._messages import Message, Reply
+from earnest.core._scope import Scope
+
+
+class ModelError(EarnestError):
+    """A model gave no reply, and retrying will not help or has not."""
+
+
+class ContextLengthError(ModelError):
+    """The model refused the request as too long."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request:
+    messages: tuple[Message, ...]
+    stop: tuple[str, ...] = ()
+    """Only a saving: a model may ignore these."""
+    max_tokens: int | None = None
+    on_token: Callable[[str], None] = lambda text: None
+    on_restart: Callable[[], None] = lambda: None
+    """Called when a retry makes the tokens so far void."""
+    scope: Scope = field(default_factory=Scope)
+    """Wait and sleep through this, so that the run can be cancelled."""
+
+
+class Model(Protocol):
+    """A source of replies. One model serves many runs at once, each on its own thread.
+
+    Two attributes are optional and false when absent: `vision`, whether it reads images, and
+    `priced`, whether its replies carry a cost.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    def complete(self, request: Request) -> Reply:
+        """Block until the reply is whole, calling the request's callbacks on this thread.
+
+        Raises `ModelError`, or its subclass `ContextLengthError`.
+        """

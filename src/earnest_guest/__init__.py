@@ -1,0 +1,1 @@
+"""All that runs inside the sandbox, and the wire format. Private to Earnest."""

@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def private_store(tmp_path, monkeypatch):
+    """No test touches the user's own store or picks up their model."""
+    monkeypatch.setenv("EARNEST_STORE", str(tmp_path / "default-store" / "runs.db"))
+    monkeypatch.delenv("EARNEST_MODEL", raising=False)
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the real `earnest` command in the test's folder."""
+
+    def run(*arguments, **options):
+        options = {"cwd": tmp_path, "timeout": 240, "input": ""} | options
+        command = [sys.executable, "-m", "earnest", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, **options)
+
+    return run

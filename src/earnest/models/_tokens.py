@@ -1,0 +1,33 @@
+"""Counting tokens without a tokenizer."""
+
+import re
+from collections.abc import Iterable
+
+from earnest.core._messages import Message, Usage
+
+_IMAGE_TOKENS = 1_600
+_MESSAGE_TOKENS = 4
+
+# Each match is about one token. Only a word-like run of letters is cheap: digits, marks and the
+# letters of hashes and base64 are charged nearly one by one, as the costlier tokenizers do.
+_PIECE = re.compile(
+    r" ?[A-Z]?(?=[a-z]{0,2}[aeiouy])[a-z]{2,5}(?![A-Z0-9])| ?[A-Za-z][a-z]?|\n {0,8}| {1,8}|[\0-\x7f]"
+)
+
+
+def estimate_tokens(text: str) -> int:
+    """A count that errs high, since a prompt that is larger than estimated may be refused."""
+    narrow = len(text) if text.isascii() else len(text.encode("ascii", "ignore"))
+    wide_bytes = len(text.encode("utf-8", "surrogatepass")) - narrow
+    return _PIECE.subn("", text)[1] + (wide_bytes * 3 + 3) // 4
+
+
+def estimate_usage(messages: Iterable[Message], output: str) -> Usage:
+    """The usage of one request for which nobody reported counts."""
+    input_tokens = sum(
+        _MESSAGE_TOKENS + estimate_tokens(message.text) + _IMAGE_TOKENS * len(message.images)
+        for message in messages
+    )
+    return Usage(
+        requests=1, input_tokens=input_tokens, output_tokens=estimate_tokens(output), estimated=True
+    )

@@ -1,0 +1,120 @@
+"""What happens to a value just before pydantic reads it, and the check on what came out."""
+
+import datetime
+import enum
+import re
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from earnest.tools._structures import Kind, kind_of
+
+_MOMENTS = (datetime.date, datetime.time)
+_NUMERAL = re.compile(r"\s*[-+]?[\d.]+\s*")
+_SEQUENCES = (list, tuple)
+
+Place = tuple[Any, ...]
+
+
+class Loss(Exception):
+    """Pydantic accepted a value only by dropping or guessing part of it."""
+
+    def __init__(self, reason: str, given: Any, place: Place = ()) -> None:
+        self.reason, self.given, self.place = reason, given, place
+
+
+def real_members(value: Any, enums: Mapping[str, type]) -> Any:
+    """`value` with the sandbox's stand-in enum members replaced by the real ones."""
+    if isinstance(value, enum.Enum):
+        real: Any = enums.get(type(value).__name__)
+        if real is None or isinstance(value, real):
+            return value
+        try:
+            return real(value.value)
+        except ValueError:
+            return value
+    if isinstance(value, dict):
+        return {real_members(key, enums): real_members(item, enums) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(real_members(item, enums) for item in value)
+    if type(value) in (list, set, frozenset):
+        return type(value)(real_members(item, enums) for item in value)
+    return value
+
+
+def check_nothing_lost(given: Any, valid: Any) -> None:
+    """Raise `Loss` if `valid` does not mean what `given` meant."""
+    if given is valid:
+        return
+    if isinstance(given, dict):
+        _check_each(_entries(given, valid))
+    elif isinstance(given, _SEQUENCES):
+        if isinstance(valid, _SEQUENCES) and len(given) == len(valid):
+            _check_each(zip(range(len(given)), given, valid, strict=True))
+    elif reason := _scalar_loss(given, valid):
+        raise Loss(reason, given)
+
+
+def _check_each(entries: Iterable[tuple[Any, Any, Any]]) -> None:
+    for key, given, valid in entries:
+        if given is not valid:
+            try:
+                check_nothing_lost(given, valid)
+            except Loss as loss:
+                loss.place = (key, *loss.place)
+                raise
+
+
+def _scalar_loss(given: Any, valid: Any) -> str | None:
+    if isinstance(valid, enum.Enum):
+        if isinstance(given, enum.Enum) and type(given).__name__ != type(valid).__name__:
+            return f"that is not a member of {type(valid).__name__}"
+        valid = valid.value
+    if isinstance(given, bool):
+        is_number = isinstance(valid, int | float | Decimal | datetime.timedelta)
+        return "a bool is not a number" if is_number and not isinstance(valid, bool) else None
+    if isinstance(valid, _MOMENTS) and (
+        isinstance(given, int | float | Decimal)
+        or (isinstance(given, str) and _NUMERAL.fullmatch(given))
+    ):
+        return f"a number is not a {type(valid).__name__}; pass one, or an ISO 8601 string"
+    if type(valid) is float and type(given) is int and float(given) == valid and valid != given:
+        return "a float cannot hold that number exactly"
+    return None
+
+
+def _entries(given: dict[Any, Any], valid: Any) -> list[tuple[Any, Any, Any]]:
+    if isinstance(valid, dict):
+        if given.keys() <= valid.keys():
+            return [(key, item, valid[key]) for key, item in given.items()]
+        if len(valid) < len(given):
+            lost = next(key for key in given if key not in valid)
+            raise Loss("this key would be lost", given[lost], (lost,))
+        return list(zip(given, given.values(), valid.values(), strict=False))
+    if kind_of(type(valid)) is Kind.MODEL:
+        if type(valid).__pydantic_root_model__:
+            check_nothing_lost(given, valid.root)
+            return []
+        _check_keys(given, type(valid))
+    return [
+        (key, item, getattr(valid, key, item))
+        for key, item in given.items()
+        if isinstance(key, str)
+    ]
+
+
+def _check_keys(given: dict[Any, Any], model: Any) -> None:
+    """Refuse a key that the model would ignore, unless its author decided what those mean."""
+    unknown = [key for key in given if key not in model.model_fields]
+    if not unknown or "extra" in model.model_config or model.__pydantic_custom_init__:
+        return
+    validators = model.__pydantic_decorators__.model_validators.values()
+    aliases = [field.validation_alias for field in model.model_fields.values()]
+    if any(v.info.mode != "after" for v in validators) or not all(
+        isinstance(alias, str | None) for alias in aliases
+    ):
+        return
+    for key in unknown:
+        if key not in aliases and key not in model.model_computed_fields:
+            known = ", ".join(model.model_fields)
+            raise Loss(f"{model.__name__} has no such field, only {known}", given[key], (key,))

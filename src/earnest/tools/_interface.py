@@ -1,0 +1,129 @@
+"""What a tool takes and returns, whether a function or a JSON Schema defines it."""
+
+import inspect
+import types
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, get_args, get_origin
+
+from earnest.tools import _callables
+from earnest.tools._annotations import (
+    UNTYPED,
+    Namespace,
+    alternatives,
+    module_names,
+    resolve,
+    split,
+    union,
+)
+from earnest.tools._docstrings import Docstring, parse_docstring
+from earnest.tools._structures import (
+    NO_DEFAULT,
+    default_of,
+    fields_of,
+    is_field_info,
+    structures_in,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    name: str
+    kind: inspect._ParameterKind
+    annotation: Any = UNTYPED
+    default: Any = NO_DEFAULT
+    factory: Callable[[], Any] | None = None
+    """Makes the default afresh for each call."""
+    fills_default: bool = True
+    """False where the other side has the default, so that a missing argument stays missing."""
+
+    @property
+    def is_variadic(self) -> bool:
+        return self.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    name: str
+    description: str
+    parameters: tuple[Parameter, ...]
+    returns: Any = UNTYPED
+    is_async: bool = False
+    hidden: frozenset[str] = frozenset()
+    """Parameters that a partial or a bound method has filled."""
+    local: Mapping[str, Any] = field(default_factory=dict)
+    """Names that its types' string annotations may use."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that defined it, if one did."""
+
+    @cached_property
+    def docstring(self) -> Docstring:
+        return parse_docstring(self.description)
+
+    @cached_property
+    def types(self) -> dict[str, type]:
+        """The structures and enums that it reaches, by the names that its stub gives them."""
+        annotations = [parameter.annotation for parameter in self.parameters]
+        named: dict[str, type] = {}
+        for cls in structures_in([*annotations, self.returns], self.local):
+            name = cls.__name__
+            while name in named:
+                name += "_"
+            named[name] = cls
+        return named
+
+
+def read_interface(
+    function: Callable[..., Any], name: str, description: str, local: Mapping[str, Any]
+) -> Interface:
+    inner = _callables.layers(function)[-1]
+    module = getattr(inner, "__globals__", None) or module_names(getattr(inner, "__module__", None))
+    names = Namespace(module, local)
+    signature = inspect.signature(function)
+    hidden = frozenset(_callables.fixed_arguments(function))
+    parameters = [
+        parameter
+        for written in signature.parameters.values()
+        if written.name not in hidden
+        for parameter in _read_parameter(written, names)
+    ]
+    returns = inner if inspect.isclass(inner) else resolve(signature.return_annotation, names)
+    gives_awaitable = get_origin(returns) in (Awaitable, Coroutine) and bool(get_args(returns))
+    return Interface(
+        name=name,
+        description=description,
+        parameters=tuple(parameters),
+        returns=get_args(returns)[-1] if gives_awaitable else returns,
+        is_async=gives_awaitable or _callables.is_async(function),
+        hidden=hidden,
+        local=local,
+    )
+
+
+def _read_parameter(written: inspect.Parameter, names: Namespace) -> list[Parameter]:
+    annotation, default, factory = resolve(written.annotation, names), written.default, None
+    if getattr(get_origin(annotation), "_name", None) == "Unpack":
+        if written.kind is not written.VAR_KEYWORD:
+            return [Parameter(written.name, written.kind, Any)]
+        return [
+            Parameter(key.name, written.KEYWORD_ONLY, key.annotation, key.default, None, False)
+            for key in fields_of(get_args(annotation)[0], names)
+        ]
+    if is_field_info(default):
+        annotation = Annotated[Any if annotation is UNTYPED else annotation, default]
+        default = NO_DEFAULT
+    for info in filter(is_field_info, split(annotation)[1]):
+        if default is NO_DEFAULT:
+            default, factory = default_of(info), info.default_factory
+    if default is None and not accepts_none(annotation):
+        annotation = or_none(annotation)
+    return [Parameter(written.name, written.kind, annotation, default, factory)]
+
+
+def accepts_none(annotation: Any) -> bool:
+    return any(member in (UNTYPED, Any, types.NoneType) for member in alternatives(annotation))
+
+
+def or_none(annotation: Any) -> Any:
+    return union([annotation, None])

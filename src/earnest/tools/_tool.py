@@ -1,0 +1,231 @@
+"""`Tool`, and the `@tool` decorator that makes one."""
+
+import inspect
+import math
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+
+from earnest.core._errors import UsageError
+from earnest.core._text import shorten
+from earnest.core._tool_spec import ToolSpec
+from earnest.tools import _callables
+from earnest.tools._approval import ApprovalRule, Predicate
+from earnest.tools._interface import Interface, read_interface
+from earnest.tools._stubs import Stub, is_name
+from earnest.tools._validation import Validator
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    requires_approval: bool | Predicate
+    timeout: float | None
+    lint_ignore: str | Iterable[str]
+
+
+class Tool(Generic[P, R]):
+    """A function that a model's code can call. Calling it yourself just calls the function.
+
+    See `tool` for the options.
+    """
+
+    def __init__(self, function: Callable[P, R], **options: Unpack[Options]) -> None:
+        if not callable(function) and not isinstance(function, classmethod):
+            raise UsageError(f"A tool must be callable, and {shorten(repr(function), 80)} is not.")
+        if unknown := options.keys() - Options.__annotations__.keys():
+            known = ", ".join(Options.__annotations__)
+            raise UsageError(f"A tool has no option `{min(unknown)}`, only {known}.")
+        # Wrapping a tool, as in a partial, must not shed its need for approval.
+        inner = next((t for t in _callables.layers(function) if isinstance(t, Tool)), None)
+        self._options: Options = {**inner._options, **options} if inner else options
+        self.function = self.__wrapped__ = function
+        self.name = self.__name__ = _checked_name(options.get("name"), function)
+        self.timeout = _checked_timeout(self._options.get("timeout"), self.name)
+        """Seconds that a call may take, or `None`."""
+        description = self._options.get("description") or _callables.docstring_of(function)
+        self.__doc__ = inspect.cleandoc(description).strip()
+        ignored = self._options.get("lint_ignore", ())
+        self._lint_ignore = frozenset([ignored] if isinstance(ignored, str) else ignored)
+        self._local: dict[str, Any] = _callables.local_names(function) | (
+            inner._local if inner else {}
+        )
+        self._approval = self._approval_rule(inner if "requires_approval" not in options else None)
+
+    def _approval_rule(self, inherit: "Tool[..., Any] | None") -> bool | ApprovalRule:
+        if inherit:
+            return inherit._approval
+        rule = self._options.get("requires_approval", False)
+        if isinstance(rule, bool):
+            return rule
+        if not callable(rule):
+            raise UsageError(
+                f"`requires_approval` of tool `{self.name}` must be True, False or a function."
+            )
+        return ApprovalRule(rule, self.name, self._python_signature())
+
+    def _python_signature(self) -> inspect.Signature:
+        function: Any = self.function
+        try:
+            return inspect.signature(function if callable(function) else function.__func__)
+        except ValueError as error:
+            raise UsageError(
+                f"Python cannot tell the parameters of `{self.name}` ({error}). "
+                "Wrap it in a function of your own."
+            ) from None
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
+        bind = getattr(type(self.function), "__get__", None)
+        bound = bind(self.function, instance, owner) if bind else self.function
+        if bound is self.function:
+            return self
+        method: Tool[..., R] = object.__new__(type(self))
+        vars(method).update(self.__getstate__(), function=bound, __wrapped__=bound)
+        return method
+
+    def __getstate__(self) -> dict[str, Any]:
+        """All but what is worked out on first use."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(Tool, name, None), cached_property)
+        }
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}>"
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """The definition that the model reads. Raises `UsageError` if a type is unusable."""
+        stub, interface = self._stub, self._interface
+        return ToolSpec(
+            name=self.name,
+            description=interface.description,
+            signature=stub.signature,
+            parameters=stub.parameters,
+            returns=stub.returns,
+            is_async=interface.is_async,
+            stub=str(stub),
+            schema=interface.schema or self._validator.json_schema(),
+        )
+
+    @cached_property
+    def is_async(self) -> bool:
+        return self._interface.is_async
+
+    @property
+    def _types(self) -> dict[str, type]:
+        return self._interface.types
+
+    @cached_property
+    def _interface(self) -> Interface:
+        # Read on first use, so that annotations may name classes defined further down.
+        self._python_signature()
+        return read_interface(self.function, self.name, self.__doc__ or "", self._local)
+
+    @cached_property
+    def _stub(self) -> Stub:
+        return Stub(self._interface)
+
+    @cached_property
+    def _validator(self) -> Validator:
+        return Validator(self._interface, self._stub.signature)
+
+    @cached_property
+    def _implied(self) -> dict[str, Any]:
+        defaults = {
+            parameter.name: None if parameter.default is ... else parameter.default
+            for parameter in self._interface.parameters
+        }
+        return defaults | _callables.fixed_arguments(self.function)
+
+    def _validate(self, args: Iterable[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by parameter name, with defaults. Raises `ToolArgumentError`."""
+        return self._validator.validate(args, kwargs)
+
+    def _needs_approval(self, arguments: Mapping[str, Any]) -> bool | Awaitable[bool]:
+        if isinstance(self._approval, bool):
+            return self._approval
+        answer = self._approval.ask(arguments, self._implied)
+        return answer if inspect.isawaitable(answer) else bool(answer)
+
+    def _invoke(self, arguments: Mapping[str, Any]) -> Any:
+        """Call the function with what `_validate` gave. An async tool gives an awaitable."""
+        args, kwargs = self._validator.unbind(arguments)
+        result = self.function(*args, **kwargs)
+        # A sync decorator may have run the async function that it wraps.
+        return _ready(result) if self.is_async and not inspect.isawaitable(result) else result
+
+
+async def _ready(value: Any) -> Any:
+    return value
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[Options]) -> Tool[P, R]: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Make a function or method a tool. Plain functions are tools too; this adds options.
+
+    Args:
+        name: What the code calls it. By default, the function's name.
+        description: What the model reads. By default, the docstring.
+        requires_approval: `True`, or a function, sync or async, that takes any of the tool's
+            parameters by name and says whether this call needs approval.
+        timeout: Seconds that a call may take.
+        lint_ignore: Lint rules that do not apply to this tool.
+
+    Raises:
+        UsageError: The name cannot be called from Python, or an option is unusable.
+    """
+    if function is None:
+        return lambda function: _as_tool(function, options)
+    return _as_tool(function, options)
+
+
+def as_tools(tools: Iterable[Any]) -> tuple[Tool[..., Any], ...]:
+    """Tools, callables and smolagents tools as `Tool`s. Raises `UsageError` on a repeated name."""
+    if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+        raise UsageError(f"`tools` must be a list of functions, not a {type(tools).__name__}.")
+    named: dict[str, Tool[..., Any]] = {}
+    for item in tools:
+        made = item if isinstance(item, Tool) else _as_tool(item, {})
+        if made.name in named:
+            raise UsageError(
+                f"Two tools are named `{made.name}`. Rename one: tool(function, name=...)."
+            )
+        named[made.name] = made
+    return tuple(named.values())
+
+
+def _as_tool(item: Any, options: Options) -> Tool[..., Any]:
+    return Tool(item, **options)
+
+
+def _checked_name(chosen: str | None, function: Any) -> str:
+    name = _callables.name_of(function) if chosen is None else chosen
+    if name == "final_answer":
+        problem = "that is the function with which the model ends a run"
+    elif name == "<lambda>":
+        problem = "a lambda has no name of its own"
+    elif not isinstance(name, str) or not is_name(name):
+        problem = "Python code could not call it"
+    else:
+        return name
+    raise UsageError(
+        f"A tool cannot be named {name!r}: {problem}. Give it a name: tool(function, name=...)."
+    )
+
+
+def _checked_timeout(timeout: float | None, name: str) -> float | None:
+    is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+    if timeout is None or (is_number and 0 < timeout < math.inf):
+        return timeout
+    raise UsageError(f"`timeout` of tool `{name}` must be seconds above 0, not {timeout!r}.")

@@ -1,0 +1,192 @@
+"""The stored JSON of each core type.
+
+Every stored key is spelled out here, so that a change to a dataclass never changes the format by
+accident. A key may be added, since readers skip the keys that they do not know and a missing key
+takes its field's default. None may be renamed or given a new meaning.
+"""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+
+from earnest.core._files import OutputFile
+from earnest.core._messages import Image, Message, Reply, Usage
+from earnest.core._results import (
+    CallStatus,
+    Denial,
+    Failure,
+    FailureKind,
+    Frame,
+    State,
+    StepResult,
+    ToolCall,
+)
+from earnest.core._runs import Budget, RunSetup, RunStatus, Step
+from earnest.core._tool_spec import ParameterSpec, ToolSpec
+from earnest.store._database import StoreError
+from earnest.store._values import (
+    CALL_VALUE_BYTES,
+    WHOLE_VALUE_BYTES,
+    Sink,
+    Source,
+    read_value,
+    write_value,
+)
+
+
+def to_json(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value, enc_hook=str)
+    except UnicodeEncodeError:  # a lone surrogate, which only the slower library lets through
+        return json.dumps(value, ensure_ascii=False, default=str).encode(errors="surrogatepass")
+
+
+def from_json(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except ValueError:
+        return json.loads(data)
+
+
+class Codec(NamedTuple):
+    write: Callable[[Any, Sink], Any]
+    read: Callable[[Any, Source], Any]
+
+
+def _shape(build: Callable[..., Any], plain: str, /, **nested: Codec) -> Codec:
+    """An object whose `plain` attributes are JSON already, as is `None` anywhere."""
+    names = plain.split()
+    known = {*names, *nested}
+
+    def write(value: Any, sink: Sink) -> dict[str, Any]:
+        stored = {name: getattr(value, name) for name in names}
+        for name, codec in nested.items():
+            part = getattr(value, name)
+            stored[name] = None if part is None else codec.write(part, sink)
+        return stored
+
+    def read(stored: dict[str, Any], source: Source) -> Any:
+        fields = {name: part for name, part in stored.items() if name in known}
+        for name, codec in nested.items():
+            if (part := fields.get(name)) is not None:
+                fields[name] = codec.read(part, source)
+        return build(**fields)
+
+    return Codec(write, read)
+
+
+def _many(item: Codec) -> Codec:
+    return Codec(
+        lambda items, sink: [item.write(one, sink) for one in items],
+        lambda stored, source: tuple([item.read(one, source) for one in stored]) if stored else (),
+    )
+
+
+def _enum(kind: Callable[[str], Any]) -> Codec:
+    return Codec(lambda member, _: str(member), lambda word, _: kind(word))
+
+
+def _arguments(limit: int, *, exact: bool) -> Codec:
+    return Codec(
+        lambda given, sink: {k: write_value(v, sink, limit, exact=exact) for k, v in given.items()},
+        lambda stored, source: {k: read_value(v, source) for k, v in stored.items()},
+    )
+
+
+def _write_file(file: OutputFile, sink: Sink) -> dict[str, Any]:
+    stored = {"name": file.name, "size": file.size}
+    if file.size > WHOLE_VALUE_BYTES:
+        return stored | {"omitted": f"it is over {WHOLE_VALUE_BYTES >> 20} MiB"}
+    return stored | {"blob": sink.keep(file.read_bytes())}
+
+
+def _read_file(stored: dict[str, Any], source: Source) -> OutputFile:
+    fetch = source.fetch
+
+    def content() -> bytes:
+        if "omitted" in stored:
+            raise StoreError(f"The file {stored['name']} was not stored, as {stored['omitted']}.")
+        return fetch(stored["blob"])
+
+    return OutputFile(stored["name"], content, stored["size"])
+
+
+def _call(arguments: Codec) -> Codec:
+    return _shape(
+        ToolCall,
+        "id name error_type error line seconds",
+        arguments=arguments,
+        status=_enum(CallStatus),
+        result=Codec(partial(write_value, limit=CALL_VALUE_BYTES), read_value),
+    )
+
+
+def _write_call(call: ToolCall, sink: Sink) -> Any:
+    if sink.calls.get(call.id) is call:
+        return call.id
+    return (_PENDING_CALL if call.status == CallStatus.PENDING else _MADE_CALL).write(call, sink)
+
+
+def _read_call(stored: Any, source: Source) -> Any:
+    return source.calls[stored] if type(stored) is str else _MADE_CALL.read(stored, source)
+
+
+_STRINGS = Codec(lambda strings, _: list(strings), lambda stored, _: tuple(stored))
+_ANSWER = Codec(partial(write_value, limit=WHOLE_VALUE_BYTES), read_value)
+_MADE_CALL = _call(_arguments(CALL_VALUE_BYTES, exact=False))
+_PENDING_CALL = _call(_arguments(WHOLE_VALUE_BYTES, exact=True))
+_BYTES = Codec(lambda data, sink: sink.keep(data), lambda digest, source: source.fetch(digest))
+_USAGE = _shape(Usage, "requests input_tokens output_tokens cached_tokens usd estimated")
+_FAILURE = _shape(
+    Failure,
+    "type message fingerprint report line subject",
+    kind=_enum(FailureKind),
+    frames=_many(_shape(Frame, "file line function source")),
+)
+_TOOL = _shape(
+    ToolSpec,
+    "name description signature returns is_async stub schema",
+    parameters=_many(_shape(ParameterSpec, "name kind annotation default")),
+)
+
+CALL = Codec(_write_call, _read_call)
+"""A call, or only its id if an earlier event of the step holds it."""
+BUDGET = _shape(Budget, "steps tokens usd seconds")
+MESSAGE = _shape(Message, "role text", images=_many(_shape(Image, "media_type", data=_BYTES)))
+REPLY = _shape(Reply, "text finish_reason reasoning", usage=_USAGE)
+SETUP = _shape(
+    RunSetup,
+    "task agent model instructions policy context_tokens parent_id conversation_id source labels",
+    tools=_many(_TOOL),
+    budget=BUDGET,
+    files=_STRINGS,
+)
+STEP = _shape(
+    Step,
+    "number reply finish_reason code problem observation repeats prompt_size started seconds",
+    usage=_USAGE,
+    result=_shape(
+        StepResult,
+        "stdout stderr display answered output_size seconds",
+        answer=_ANSWER,
+        failure=_FAILURE,
+        state=_enum(State),
+        calls=_many(CALL),
+        denials=_many(_shape(Denial, "operation target rule message")),
+        output_files=_many(Codec(_write_file, _read_file)),
+        notes=_STRINGS,
+    ),
+)
+OUTCOME = _shape(
+    dict,
+    "error at_limit started finished",
+    status=_enum(RunStatus),
+    usage=_USAGE,
+    pending=_many(CALL),
+    warnings=_STRINGS,
+    _answer=_ANSWER,
+)
+"""The fields of a `Run` that no earlier event holds."""

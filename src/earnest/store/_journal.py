@@ -1,0 +1,71 @@
+"""What the agent needs from a store beyond the public methods: claims and snapshots."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from earnest.core._backend import Snapshot
+from earnest.core._errors import UsageError
+from earnest.core._runs import Run, RunStatus
+from earnest.store._database import from_cell
+from earnest.store._queries import find
+from earnest.store._snapshots import Snapshots
+from earnest.store._store import Store
+
+
+class Journal(Store):
+    """A store that can also hand a run from one process to the next."""
+
+    def claim(self, run_id: str) -> Run:
+        """Take the sole right to continue a run, and return the run as it was left.
+
+        The claim lasts until this object records the run's `RunFinished`, releases it or is
+        closed, or the process dies. Record the run's events through this same object.
+
+        Raises `UsageError` if the run is running or claimed, answered, or imported.
+        """
+        _, run = self._take_over(run_id)
+        if run.setup.source != "earnest":
+            refusal = f"it was imported from {run.setup.source}"
+        elif run.status is RunStatus.ANSWERED:
+            refusal = "it is already answered"
+        else:
+            return run
+        self.release(run.id)
+        raise UsageError(f"Run {run.id} cannot be resumed: {refusal}.")
+
+    def release(self, run_id: str) -> None:
+        """Give up a run, by its whole id. This writes nothing, so it works on a full disk."""
+        self._release(run_id)
+
+    def save_snapshot(self, run_id: str, snapshot: Snapshot) -> None:
+        """Replace the snapshot of this run, or of its conversation. Events do not wait for it."""
+        _, run_id, owner = self._snapshot_owner(run_id)
+        self._snapshots.save(owner, run_id, snapshot)
+
+    def load_snapshot(self, run_id: str) -> Snapshot | None:
+        """The latest snapshot of this run, or of its conversation.
+
+        Its `step` counts in this run: 0 if an earlier turn saved it, the last if a later one did.
+        """
+        key, run_id, owner = self._snapshot_owner(run_id)
+        if not (found := self._snapshots.load(owner)):
+            return None
+        saver, snapshot = found
+        if saver == run_id:
+            return snapshot
+        later = self._database.query("SELECT 1 FROM runs WHERE id = ? AND key > ?", (saver, key))
+        steps = self.get(run_id).steps if later else ()
+        return replace(snapshot, step=steps[-1].number if steps else 0)
+
+    def close(self) -> None:
+        super().close()
+        vars(self).pop("_snapshots", None)
+
+    @cached_property
+    def _snapshots(self) -> Snapshots:
+        return Snapshots(self.path)
+
+    def _snapshot_owner(self, reference: str) -> tuple[int, str, str]:
+        key, run_id = find(self._database, reference)
+        sql = "SELECT coalesce(conversation_id, id) FROM runs WHERE key = ?"
+        return key, run_id, from_cell(self._database.query(sql, (key,))[0][0])

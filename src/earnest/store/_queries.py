@@ -1,0 +1,126 @@
+"""Choosing runs."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from earnest.core._errors import UsageError
+from earnest.core._runs import RunStatus
+from earnest.store._database import Database, to_cell
+from earnest.store._times import Moment, timestamp
+from earnest.store._writer import searchable
+
+_NEWEST_FIRST = "ORDER BY time DESC, key DESC"
+_UNENDED = {RunStatus.RUNNING, RunStatus.INTERRUPTED}
+
+
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """One line of a listing."""
+
+    id: str
+    status: RunStatus
+    task: str
+    """Its first 1,000 characters."""
+    agent: str
+    model: str
+    source: str
+    parent_id: str | None
+    conversation_id: str | None
+    started: float | None
+    finished: float | None
+    steps: int
+    tokens: int
+    usd: float | None
+
+
+class Filters(TypedDict, total=False):
+    """A run must match all that are given and not `None`."""
+
+    status: str | Iterable[str] | None
+    agent: str | None
+    since: Moment | None
+    """Started at or after."""
+    until: Moment | None
+    """Started before."""
+    text: str | None
+    """In the task, code, failures, error or answer, in any case."""
+    parent_id: str | None
+    conversation_id: str | None
+    labels: Mapping[str, str] | None
+    limit: int | None
+
+
+def wanted_statuses(filters: Filters) -> set[RunStatus]:
+    given = filters.get("status")
+    if given is None:
+        return set(RunStatus)
+    words = [given] if isinstance(given, str) else list(given)
+    for word in words:
+        if word not in list(RunStatus):
+            raise UsageError(f"There is no status `{word}`. Use one of: {', '.join(RunStatus)}.")
+    return set(map(RunStatus, words))
+
+
+def select(database: Database, columns: str, filters: Filters) -> list[Any]:
+    """Matching rows, newest first.
+
+    Only a lock tells `running` from `interrupted`. If just one of them is wanted, this gives both
+    and ignores the limit.
+    """
+    if unknown := filters.keys() - Filters.__optional_keys__:
+        known = ", ".join(Filters.__annotations__)
+        raise UsageError(f"There is no filter `{min(unknown)}`. Use: {known}.")
+    limit, statuses = filters.get("limit"), wanted_statuses(filters)
+    if limit is not None and (type(limit) is not int or not 0 <= limit < 2**63):
+        raise UsageError(f"`limit` must be a whole number from 0, not {limit!r}.")
+    if limit is None or len(statuses & _UNENDED) == 1:
+        limit = -1
+    conditions = _conditions(filters, statuses)
+    where = " AND ".join(sql for sql, *_ in conditions) or "1"
+    parameters = [value for _, *values in conditions for value in values]
+    sql = f"SELECT {columns} FROM runs WHERE {where} {_NEWEST_FIRST} LIMIT ?"
+    return database.query(sql, (*parameters, limit))
+
+
+def _conditions(filters: Filters, statuses: set[RunStatus]) -> list[tuple[Any, ...]]:
+    """Each is SQL and then its parameters."""
+    conditions: list[tuple[Any, ...]] = []
+    if statuses != set(RunStatus):
+        unended = " OR status IS NULL" if statuses & _UNENDED else ""
+        marks = ", ".join("?" * len(statuses))
+        conditions.append((f"(status IN ({marks}){unended})", *map(str, statuses)))
+    for column in ("agent", "parent_id", "conversation_id"):
+        if (value := filters.get(column)) is not None:
+            conditions.append((f"{column} = ?", to_cell(str(value))))
+    if (since := filters.get("since")) is not None:
+        conditions.append(("time >= ?", timestamp(since)))
+    if (until := filters.get("until")) is not None:
+        conditions.append(("time < ?", timestamp(until)))
+    for name, label in (filters.get("labels") or {}).items():
+        sql = "EXISTS (SELECT 1 FROM labels WHERE run = key AND name = ? AND value = ?)"
+        conditions.append((sql, to_cell(name), to_cell(label)))
+    if text := filters.get("text"):
+        conditions.append(("key IN (SELECT run FROM texts WHERE instr(text, ?))", searchable(text)))
+    return conditions
+
+
+def find(database: Database, reference: str) -> tuple[int, str]:
+    """The key and id of the run with this id or id prefix, or of the `last` one."""
+    if reference == "last":
+        sql = f"SELECT key, id FROM runs WHERE parent_id IS NULL {_NEWEST_FIRST} LIMIT 1"
+        rows = database.query(sql)
+    elif reference:
+        sql = "SELECT key, id FROM runs WHERE id >= ?1 AND id < ?1 || x'ff' ORDER BY id LIMIT 4"
+        rows = database.query(sql, (to_cell(reference),))
+    else:
+        raise UsageError("The run id is empty. Give an id, the start of one, or `last`.")
+    if not rows:
+        if not database.path.exists():
+            raise UsageError(f"There is no run `{reference}`: no store is at {database.path}.")
+        raise UsageError(f"There is no run `{reference}` in {database.path}.")
+    if len(rows) > 1 and rows[0][1] != reference:
+        some = ", ".join(run_id for _, run_id in rows[:3]) + (", ..." if len(rows) > 3 else "")
+        raise UsageError(f"`{reference}` starts several runs' ids ({some}). Give more of it.")
+    key, run_id = rows[0]
+    return key, run_id

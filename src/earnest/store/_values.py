@@ -1,0 +1,121 @@
+"""Arguments, results and answers as JSON, within a size limit. Nothing here unpickles."""
+
+import base64
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from earnest_guest.preview import preview
+
+from earnest.core._errors import UsageError
+from earnest.core._results import ToolCall
+from earnest.store._secrets import Scrubber
+from earnest_guest import values
+
+CALL_VALUE_BYTES = 1 << 20
+WHOLE_VALUE_BYTES = 64 << 20
+"""For what must come back whole: answers, files, and the arguments of a pending call."""
+_INLINE_BYTES = 4096
+_PREVIEW_CHARACTERS = 2000
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Omitted:
+    """Stands in a stored run for a value that could not be kept or read back."""
+
+    preview: str
+    reason: str
+
+    def __repr__(self) -> str:
+        return f"<omitted, as {self.reason}: {self.preview}>"
+
+
+@dataclass(slots=True)
+class Sink:
+    """Collects what one write keeps outside its JSON."""
+
+    scrub: Scrubber
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    """The step's calls that the journal holds already, by id."""
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+    def keep(self, data: bytes) -> str:
+        data = self.scrub(data)
+        digest = hashlib.sha256(data).hexdigest()
+        self.blobs[digest] = data
+        return digest
+
+
+@dataclass(slots=True)
+class Source:
+    """What the JSON of one run refers to."""
+
+    fetch: Callable[[str], bytes]
+    """Gives back the data that `Sink.keep` returned a digest for."""
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    """The latest finished call of each id."""
+
+
+def write_value(value: Any, sink: Sink, limit: int, *, exact: bool = False) -> Any:
+    """With `exact`, a value that masking a secret would alter is omitted."""
+    too_large = f"it is over {limit >> 20} MiB"
+    if _least_size(value) > limit:
+        return _omit(value, too_large)
+    if not exact and _is_json_scalar(value):
+        return value
+    try:
+        data = bytes(values.dumps(value))
+    except Exception as error:  # a user's object may raise anything, and the run must go on
+        return _omit(value, f"it cannot be stored ({error})")
+    if len(data) > limit:
+        return _omit(value, too_large)
+    scrubbed = sink.scrub(data)
+    if exact and scrubbed != data:
+        return _omit(value, "it holds a secret from the environment")
+    if len(data) > _INLINE_BYTES:
+        return {"blob": sink.keep(scrubbed)}
+    return {"data": base64.b64encode(scrubbed).decode()}
+
+
+def read_value(stored: Any, source: Source) -> Any:
+    if type(stored) is not dict:
+        return stored
+    if "omitted" in stored:
+        return Omitted(stored["preview"], stored["omitted"])
+    data = source.fetch(stored["blob"]) if "blob" in stored else base64.b64decode(stored["data"])
+    try:
+        return values.loads(data)
+    except Exception as error:  # such as a table, where pyarrow is not installed
+        return Omitted(f"{len(data):,} bytes", f"it cannot be read here ({error})")
+
+
+def require_whole_arguments(call: ToolCall) -> None:
+    """Raises `UsageError` unless a stored call can be made just as the code asked for it."""
+    for name, value in call.arguments.items():
+        if isinstance(value, Omitted):
+            raise UsageError(
+                f"Call {call.id} of `{call.name}` cannot be approved: its argument `{name}` was "
+                f"not kept, as {value.reason}. Deny it, and the model can make it again."
+            )
+
+
+def _is_json_scalar(value: Any) -> bool:
+    return (
+        value is None or type(value) in (str, bool) or (type(value) is int and abs(value) < 2**53)
+    )
+
+
+def _least_size(value: Any) -> int:
+    """Spares encoding a value that is plainly too large."""
+    if type(value) in (str, bytes, bytearray, list, tuple, dict, set, frozenset):
+        return len(value)
+    if type(value).__module__.partition(".")[0] in ("numpy", "pandas"):
+        return int(getattr(value, "size", 0))
+    return 0
+
+
+def _omit(value: Any, reason: str) -> dict[str, str]:
+    if isinstance(value, Omitted):
+        return {"omitted": value.reason, "preview": value.preview}
+    return {"omitted": reason, "preview": preview(value, _PREVIEW_CHARACTERS)}

@@ -1,0 +1,221 @@
+"""Turning one run's events into rows."""
+
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from earnest_guest.preview import preview
+
+from earnest.core._events import (
+    Event,
+    ModelReplied,
+    ModelRequested,
+    RunFinished,
+    RunResumed,
+    RunStarted,
+    StepFinished,
+    ToolCallFinished,
+    ToolCallStarted,
+)
+from earnest.core._messages import Usage
+from earnest.core._results import ToolCall
+from earnest.core._runs import Run, RunSetup, RunStatus, Step
+from earnest.store._database import Database, to_cell
+from earnest.store._format import BUDGET, CALL, OUTCOME, REPLY, SETUP, STEP, to_json
+from earnest.store._prompts import Prompt, write_prompt
+from earnest.store._secrets import Scrubber
+from earnest.store._values import Sink
+
+_SUMMARY_TASK_CHARACTERS = 1000
+_SEARCHED_ANSWER_CHARACTERS = 2000
+
+
+def searchable(text: str) -> bytes:
+    return text.casefold().encode(errors="surrogatepass")
+
+
+@dataclass(slots=True)
+class _Batch:
+    """One transaction's rows. They are encoded first, so that the write lock is held briefly."""
+
+    sink: Sink
+    events: list[tuple[str, float, int, int | None, bytes]] = field(default_factory=list)
+    columns: dict[str, Any] = field(default_factory=dict)
+    texts: list[str] = field(default_factory=list)
+    labels: dict[str, str] = field(default_factory=dict)
+
+    def add(self, kind: str, event: Event, step: int | None, body: Any) -> None:
+        self.events.append((kind, event.time, event.depth, step, self.sink.scrub(to_json(body))))
+
+    def cell(self, text: str) -> str | bytes | None:
+        return to_cell(self.sink.scrub.text(text))
+
+
+class RunWriter:
+    """Appends to one run's journal. It is not thread-safe."""
+
+    def __init__(self, run_id: str) -> None:
+        self._run_id = run_id
+        self._key: int | None = None
+        self._scrub = Scrubber()
+        self._setup: RunSetup | None = None
+        self._prompt: Prompt = ()
+        self._calls: dict[str, ToolCall] = {}
+        self._finished_steps: set[int] = set()
+        self._counted_steps: set[int] = set()
+        self._usage = Usage()
+
+    def continue_from(self, database: Database, key: int, run: Run) -> None:
+        sql = "SELECT step FROM events WHERE run = ? AND kind = 'step_finished'"
+        self._key, self._usage = key, run.usage
+        self._finished_steps = {number for (number,) in database.query(sql, (key,))}
+        self._counted_steps = {step.number for step in run.steps}
+
+    def write(self, database: Database, events: Iterable[Event], **columns: Any) -> bool:
+        """Write all or nothing. False if they start a run whose id is taken."""
+        batch = _Batch(Sink(self._scrub, self._calls))
+        try:
+            for event in events:
+                self._encode(event, batch)
+            batch.columns |= columns
+            with database.writing() as connection:
+                key = self._write_summary(connection, batch.columns)
+                if key is not None:
+                    self._write_rows(connection, key, batch)
+        except BaseException:
+            # Later events must not refer to what these would have stored.
+            self._prompt, self._calls, self._setup = (), {}, None
+            self._finished_steps -= {row[3] for row in batch.events if row[0] == "step_finished"}
+            raise
+        self._key = key
+        return key is not None
+
+    def _encode(self, event: Event, batch: _Batch) -> None:
+        sink = batch.sink
+        match event:
+            case ModelRequested():
+                prompt = tuple(event.messages)
+                parts = write_prompt(prompt, self._prompt, sink)
+                batch.add("model_requested", event, event.step, parts)
+                self._prompt = prompt
+            case ModelReplied():
+                body = {"reply": REPLY.write(event.reply, sink), "code": event.code}
+                batch.add("model_replied", event, event.step, body)
+                self._count(event.step, event.reply.usage, event, batch)
+            case ToolCallStarted():
+                batch.add("tool_call_started", event, event.step, CALL.write(event.call, sink))
+            case ToolCallFinished():
+                batch.add("tool_call_finished", event, event.step, CALL.write(event.call, sink))
+                self._calls[event.call.id] = event.call
+            case StepFinished():
+                self._finish_step(event.step, event, batch)
+            case RunStarted():
+                batch.add("run_started", event, None, SETUP.write(event.setup, sink))
+                batch.columns |= {"time": event.time, "started": event.time}
+                batch.texts.append(event.setup.task)
+                self._describe(event.setup, event, batch)
+            case RunResumed():
+                setup, budget = SETUP.write(event.setup, sink), BUDGET.write(event.budget, sink)
+                body = {"setup": setup, "budget": budget, "note": event.note}
+                batch.add("run_resumed", event, None, body)
+                batch.columns |= {"status": None, "finished": None}
+                self._describe(event.setup, event, batch)
+                self._setup = None  # a replay gives it the new budget
+            case RunFinished():
+                self._finish_run(event.run, event, batch)
+
+    def _describe(self, setup: RunSetup, event: Event, batch: _Batch) -> None:
+        self._setup = setup
+        batch.labels = setup.labels
+        batch.columns |= {
+            "updated": event.time,
+            "agent": batch.cell(setup.agent),
+            "model": batch.cell(setup.model),
+            "source": batch.cell(setup.source),
+            "parent_id": to_cell(setup.parent_id),
+            "conversation_id": to_cell(setup.conversation_id),
+            "task": to_cell(self._scrub.text(setup.task)[:_SUMMARY_TASK_CHARACTERS]),
+        }
+
+    def _count(self, number: int, usage: Usage, event: Event, batch: _Batch) -> None:
+        if number not in self._counted_steps:
+            self._counted_steps.add(number)
+            self._usage += usage
+            batch.columns |= {
+                "updated": event.time,
+                "steps": len(self._counted_steps),
+                "tokens": self._usage.total_tokens,
+                "usd": self._usage.usd,
+            }
+
+    def _finish_step(self, step: Step, event: Event, batch: _Batch) -> None:
+        batch.add("step_finished", event, step.number, STEP.write(step, batch.sink))
+        self._calls.clear()
+        self._finished_steps.add(step.number)
+        self._count(step.number, step.usage, event, batch)
+        if step.code:
+            batch.texts.append(step.code)
+        if step.result and (failure := step.result.failure):
+            batch.texts.append(f"{failure.type}: {failure.message}")
+
+    def _finish_run(self, run: Run, event: Event, batch: _Batch) -> None:
+        for step in run.steps:
+            if step.number not in self._finished_steps:
+                self._finish_step(step, event, batch)
+        body = OUTCOME.write(run, batch.sink)
+        if run.setup != self._setup:
+            body["setup"] = SETUP.write(run.setup, batch.sink)
+            self._describe(run.setup, event, batch)
+        batch.add("run_finished", event, None, body)
+        batch.columns |= {
+            "status": str(RunStatus.INTERRUPTED if run.status == "running" else run.status),
+            "updated": event.time,
+            "finished": run.finished,
+            "tokens": run.usage.total_tokens,
+            "usd": run.usage.usd,
+        }
+        if run.status == RunStatus.ANSWERED:
+            answer, limit = run._answer, _SEARCHED_ANSWER_CHARACTERS
+            batch.texts.append(answer[:limit] if type(answer) is str else preview(answer, limit))
+        elif run.error:
+            batch.texts.append(run.error)
+
+    def _write_summary(self, connection: sqlite3.Connection, columns: dict[str, Any]) -> int | None:
+        if self._key is None:
+            names, marks = ", ".join(columns), ", ?" * len(columns)
+            sql = f"INSERT INTO runs (id, {names}) VALUES (?{marks}) ON CONFLICT (id) DO NOTHING"
+            cursor = connection.execute(sql, (to_cell(self._run_id), *columns.values()))
+            return cursor.lastrowid if cursor.rowcount else None
+        if columns:
+            sql = f"UPDATE runs SET {' = ?, '.join(columns)} = ? WHERE key = ?"
+            connection.execute(sql, (*columns.values(), self._key))
+        return self._key
+
+    def _write_rows(self, connection: sqlite3.Connection, key: int, batch: _Batch) -> None:
+        connection.executemany(
+            "INSERT INTO events (run, kind, time, depth, step, body) VALUES (?, ?, ?, ?, ?, ?)",
+            [(key, *row) for row in batch.events],
+        )
+        for digest, data in batch.sink.blobs.items():
+            connection.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", (key, digest, data))
+        if batch.texts:
+            text = searchable(self._scrub.text("\n".join(batch.texts)))
+            connection.execute("INSERT INTO texts VALUES (?, ?)", (key, text))
+        for name, value in batch.labels.items():
+            row = (key, batch.cell(name), batch.cell(str(value)))
+            connection.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", row)
+
+
+def write_whole_run(database: Database, run: Run) -> bool:
+    """False if its id is taken."""
+    known = [moment for moment in (run.started, run.finished) if moment is not None] or [
+        time.time()
+    ]
+    depth = int(run.setup.parent_id is not None)
+    events = (
+        RunStarted(run_id=run.id, depth=depth, time=known[0], setup=run.setup),
+        RunFinished(run_id=run.id, depth=depth, time=known[-1], run=run),
+    )
+    return RunWriter(run.id).write(database, events, started=run.started)

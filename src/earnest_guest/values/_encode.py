@@ -1,0 +1,245 @@
+"""Turning a value into parts."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from importlib import import_module
+from operator import length_hint
+from typing import Any, NamedTuple
+
+import msgspec
+
+from earnest_guest.values import _builtins, _records
+from earnest_guest.values._format import (
+    FLAT,
+    MAX_BYTES,
+    MAX_DEPTH,
+    MAX_ITEMS,
+    OP_ITEMS,
+    OWN_PART,
+    SCALAR,
+    SCALAR_TYPES,
+    Node,
+    Part,
+    Tag,
+    TooLarge,
+    Unsupported,
+)
+from earnest_guest.values._refusals import TOO_MANY_BYTES, TOO_MANY_ITEMS, Cycle, Refusal, TooDeep
+
+_pack = msgspec.msgpack.Encoder().encode
+_only_scalars = SCALAR_TYPES.issuperset
+_CONTAINERS: dict[type, int] = {
+    list: Tag.LIST.value,
+    tuple: Tag.TUPLE.value,
+    dict: Tag.DICT.value,
+    set: Tag.SET.value,
+    frozenset: Tag.FROZENSET.value,
+}
+# A library's types are found through their own module's name, so nothing is imported to look.
+_MODULE_FOR_LIBRARY = {
+    "enum": "_enums",
+    "decimal": "_stdlib",
+    "fractions": "_stdlib",
+    "uuid": "_stdlib",
+    "pathlib": "_stdlib",
+    "datetime": "_times",
+    "zoneinfo": "_times",
+    "numpy": "_numpy",
+    "pandas": "_pandas",
+    "pyarrow": "_arrow",
+    "polars": "_polars",
+    "PIL": "_images",
+}
+_WORTH_REMEMBERING = 200  # items
+
+
+def encode(value: object, name: str = "value") -> list[bytes | memoryview]:
+    """The structure of `value`, then its buffers, which may share memory with it.
+
+    Raises `TypeError` for a type outside the closed list, and `ValueError` for a cycle or a value
+    past a limit. Both name the place, starting from `name`.
+    """
+    try:
+        try:
+            return _Encoder(careful=False).parts(value)
+        except (OverflowError, UnicodeEncodeError):
+            # MessagePack has no huge ints or lone surrogates. Looking for them is slow, and
+            # they are rare, so it is done only once the packer has met one.
+            return _Encoder(careful=True).parts(value)
+    except Refusal as refusal:
+        raise refusal.error(name) from None
+
+
+class _Mark(NamedTuple):
+    ops: int
+    scalars: int
+    buffers: int
+    overhead: int
+    size: int
+
+
+class _Span(NamedTuple):
+    """Where a value was written."""
+
+    value: object  # kept so that its id stays its own
+    depth: int
+    start: _Mark
+    end: _Mark
+
+
+class _Encoder:
+    __slots__ = (
+        "buffers",
+        "careful",
+        "enums",
+        "open",
+        "ops",
+        "overhead",
+        "scalars",
+        "size",
+        "spans",
+    )
+
+    def __init__(self, careful: bool) -> None:
+        self.careful = careful
+        self.ops = bytearray()
+        self.scalars: list[object] = []
+        self.buffers: list[Part] = []
+        self.overhead = 0  # items beyond the scalars
+        self.size = 0  # bytes in buffers
+        self.open: set[int] = set()
+        self.spans: dict[int, _Span] = {}
+        self.enums: dict[type, int] = {}
+
+    def parts(self, value: object) -> list[bytes | memoryview]:
+        if type(value) in SCALAR_TYPES and (not self.careful or _packs(value)):
+            self.ops.append(SCALAR)
+            self.scalars.append(value)
+        else:
+            self.write(value)
+        # One long string may be referred to a million times, so measure before packing.
+        if sum(map(length_hint, self.scalars)) + self.size > MAX_BYTES:
+            raise Refusal(TOO_MANY_BYTES)
+        structure = b"".join((len(self.ops).to_bytes(4, "little"), self.ops, _pack(self.scalars)))
+        if len(structure) + self.size > MAX_BYTES:
+            raise Refusal(TOO_MANY_BYTES)
+        parts: list[bytes | memoryview] = [structure]
+        if self.buffers:
+            parts += [memoryview(part) for part in self.buffers if len(part) >= OWN_PART]
+            if pool := b"".join(part for part in self.buffers if len(part) < OWN_PART):
+                parts.append(pool)
+        return parts
+
+    def write(self, value: Any) -> None:
+        """Write anything but a scalar."""
+        ops, scalars, identity = self.ops, self.scalars, id(value)
+        if self.spans and self.repeat(identity):
+            return
+        if identity in self.open:
+            raise Refusal(Cycle(value))
+        if len(self.open) >= MAX_DEPTH:
+            raise Refusal(TooDeep())
+        start = len(ops), len(scalars), len(self.buffers), self.overhead, self.size
+        kind, node = type(value), None
+        children: Sequence[Any]
+        if op := _CONTAINERS.get(kind):
+            children = [*value, *value.values()] if kind is dict else value
+        else:
+            node = self.split(value)
+            op, children = node.tag, node.children
+        self.overhead += OP_ITEMS[op]
+        scalars.append(len(children))
+        if len(scalars) + len(children) + self.overhead > MAX_ITEMS:
+            raise Refusal(TOO_MANY_ITEMS)
+
+        if _only_scalars(map(type, children)) and (not self.careful or all(map(_packs, children))):
+            ops.append(op | FLAT)
+            scalars += children
+        else:
+            ops.append(op)
+            self.open.add(identity)
+            position = 0
+            try:
+                for child in children:
+                    if type(child) in SCALAR_TYPES and (not self.careful or _packs(child)):
+                        ops.append(SCALAR)
+                        scalars.append(child)
+                    else:
+                        self.write(child)
+                    position += 1  # noqa: SIM113 - cheaper than enumerate for short containers
+            except Refusal as refusal:
+                refusal.trail.append((value, node, position))
+                raise
+            except RecursionError:
+                raise Refusal(TooDeep()) from None
+            self.open.remove(identity)
+
+        items = len(scalars) + self.overhead
+        if items - start[1] - start[3] > _WORTH_REMEMBERING or self.size - start[4] > OWN_PART:
+            if items > MAX_ITEMS:
+                raise Refusal(TOO_MANY_ITEMS)
+            end = _Mark(len(ops), len(scalars), len(self.buffers), self.overhead, self.size)
+            self.spans[identity] = _Span(value, len(self.open), _Mark(*start), end)
+
+    def split(self, value: Any) -> Node:
+        try:
+            node = _splitter(type(value))(value)  # type: ignore[arg-type]
+        except (Unsupported, TooLarge) as problem:
+            raise Refusal(problem, value) from None
+        if node.tag is Tag.ENUM:
+            # Only a class's first member carries the definition. The rest refer to it by number.
+            known = type(value) in self.enums
+            number = self.enums.setdefault(type(value), len(self.enums))
+            return node._replace(children=(number, *node.children[: 1 if known else 2]))
+        if node.buffer is not None:
+            self.size += len(node.buffer)
+            if self.size > MAX_BYTES:
+                raise Refusal(TOO_MANY_BYTES)
+            self.buffers.append(node.buffer)
+            self.scalars.append(len(node.buffer))
+        return node
+
+    def repeat(self, identity: int) -> bool:
+        """Copy what was written for this value before, which takes no time per item.
+
+        That is how a value which doubles at each level reaches the limit at once.
+        """
+        span = self.spans.get(identity)
+        if span is None or span.depth < len(self.open):
+            return False
+        start, end = span.start, span.end
+        self.overhead += end.overhead - start.overhead
+        self.size += end.size - start.size
+        if len(self.scalars) + end.scalars - start.scalars + self.overhead > MAX_ITEMS:
+            raise Refusal(TOO_MANY_ITEMS)
+        if self.size > MAX_BYTES:
+            raise Refusal(TOO_MANY_BYTES)
+        self.ops += self.ops[start.ops : end.ops]
+        self.scalars += self.scalars[start.scalars : end.scalars]
+        self.buffers += self.buffers[start.buffers : end.buffers]
+        return True
+
+
+def _packs(scalar: object) -> bool:
+    """Whether MessagePack can hold this."""
+    if type(scalar) is int:
+        return -(2**63) <= scalar < 2**64
+    if type(scalar) is str and not scalar.isascii():
+        try:
+            scalar.encode()
+        except UnicodeEncodeError:
+            return False
+    return True
+
+
+@lru_cache(maxsize=256)
+def _splitter(kind: type) -> Callable[[Any], Node]:
+    if split := _builtins.SPLITTERS.get(kind):
+        return split
+    libraries = [str(base.__module__).partition(".")[0] for base in kind.__mro__]
+    module = next(filter(None, map(_MODULE_FOR_LIBRARY.get, libraries)), None)
+    if "enum" in libraries:
+        module = "_enums"
+    elif issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        module = "_named_tuples"
+    return import_module(f"{__package__}.{module}").split if module else _records.split

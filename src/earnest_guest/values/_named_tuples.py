@@ -1,0 +1,98 @@
+"""Named tuples. `collections.namedtuple` compiles its field names, so the stand-in is our own."""
+
+from collections.abc import Iterable
+from operator import itemgetter
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
+
+from earnest_guest.values._context import Context
+from earnest_guest.values._format import Node, Tag, TooLarge, Unsupported, builds, require
+from earnest_guest.values._stand_ins import StandIns, require_name
+
+MAX_FIELDS = 2_000
+
+
+class _NamedTupleType(type):
+    pass
+
+
+class _NamedTuple(tuple[Any, ...], metaclass=_NamedTupleType):
+    __slots__ = ()
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _field_defaults: ClassVar[dict[str, Any]] = {}
+
+    def __new__(cls, /, *values: Any, **named: Any) -> Self:
+        rest = cls._fields[len(values) :]
+        if len(values) > len(cls._fields) or named.keys() != set(rest):
+            raise TypeError(f"{cls.__name__}() takes exactly these: {', '.join(cls._fields)}")
+        return super().__new__(cls, (*values, *map(named.get, rest)))
+
+    @classmethod
+    def _make(cls, values: Iterable[Any]) -> Self:
+        return cls(*values)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | changes)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
+        return f"{type(self).__name__}({fields})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self).__name__, self._fields, tuple(self))
+
+
+_stand_ins = StandIns(_NamedTupleType)
+_originals: WeakValueDictionary[tuple[str, ...], type] = WeakValueDictionary()
+
+
+def split(value: Any) -> Node:
+    kind, fields = type(value), type(value)._fields
+    if type(fields) is not tuple or len(fields) != len(value) or not all(map(_is_field, fields)):
+        raise Unsupported
+    if len(fields) > MAX_FIELDS:
+        raise TooLarge(f"is too large: it has more than {MAX_FIELDS:,} fields")
+    if not isinstance(value, _NamedTuple):
+        _originals[kind.__name__, *fields] = kind
+    return Node(
+        Tag.NAMED_TUPLE,
+        (kind.__name__, " ".join(fields), *value),
+        place=lambda position: f".{fields[position - 2]}",
+    )
+
+
+def _is_field(name: object) -> bool:
+    # `rename=True` makes names such as `_1`.
+    return type(name) is str and name.isidentifier() and (name[0] != "_" or name[1:].isdigit())
+
+
+def _find(name: str, fields: str) -> Any:
+    names = tuple(fields.split(maxsplit=MAX_FIELDS))
+    return _originals.get((name, *names)) or _stand_in(name, names)
+
+
+def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
+    def make() -> type:
+        for text in (name, *fields):
+            require_name(text)
+        distinct = len(set(fields)) == len(fields) <= MAX_FIELDS
+        require(distinct and all(map(_is_field, fields)), "A named tuple's fields are malformed.")
+        getters = {field: property(itemgetter(index)) for index, field in enumerate(fields)}
+        namespace = {"__slots__": (), "_fields": fields, "__match_args__": fields, **getters}
+        return _NamedTupleType(name, (_NamedTuple,), namespace)
+
+    return _stand_ins.get((name, fields), make, (_stand_in, (name, fields)))
+
+
+def _restore(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> object:
+    return _stand_in(name, fields)(*values)
+
+
+@builds(Tag.NAMED_TUPLE, str, str, rest=True, context=True)
+def _build(context: Context, name: str, fields: str, *values: Any) -> object:
+    kind = context.class_for(_find, name, fields)
+    require(len(values) == len(kind._fields), "A named tuple has the wrong number of values.")
+    return tuple.__new__(kind, values)

@@ -1,0 +1,61 @@
+"""Classes made here to stand in for ones that exist on the other side of the boundary."""
+
+import copyreg
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from itertools import count
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+from earnest_guest.values._format import require
+
+MAX_NAME = 200
+_KEPT = 256
+_numbers = count()
+
+
+class StandIns:
+    """One class for each key, for as long as it is in use or among the most recent."""
+
+    def __init__(self, metaclass: type) -> None:
+        self._alive: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+        self._recent: OrderedDict[Hashable, str] = OrderedDict()
+        self._lock = threading.RLock()
+        copyreg.pickle(metaclass, _reduce_class)
+
+    def get(self, key: Hashable, make: Callable[[], type], recipe: tuple[Any, ...]) -> Any:
+        """`recipe` is a function and its arguments, which find the class again in any process."""
+        with self._lock:
+            if (made := self._alive.get(key)) is None:
+                made = self._alive[key] = make()
+                made.__recipe__ = recipe
+                made.__module__ = f"{__name__}_{next(_numbers)}"
+            if key not in self._recent:
+                self._publish(key, made)
+            self._recent.move_to_end(key)
+            return made
+
+    def _publish(self, key: Hashable, made: type) -> None:
+        # cloudpickle copies a class that it cannot find in its module, and a copy would be a
+        # different class. One that it finds is left to `_reduce_class`.
+        module = sys.modules[made.__module__] = ModuleType(made.__module__)
+        vars(module).setdefault(made.__qualname__, made)
+        self._recent[key] = made.__module__
+        if len(self._recent) > _KEPT:
+            sys.modules.pop(self._recent.popitem(last=False)[1], None)
+
+
+def _reduce_class(made: type) -> Any:
+    return vars(made).get("__recipe__") or made.__qualname__
+
+
+def require_name(name: object) -> None:
+    usable = type(name) is str and 0 < len(name) <= MAX_NAME and name.isprintable()
+    require(usable, f"A class or member name must be 1 to {MAX_NAME} printable characters.")
+
+
+def is_dunder(name: str) -> bool:
+    return name.startswith("__") and name.endswith("__")

@@ -1,0 +1,100 @@
+"""Dates, times and time zones."""
+
+import re
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from earnest_guest.values._format import DecodeError, Node, Tag, Unsupported, builds, require
+
+# IANA's names only: a key is opened as a path, and pandas reads `dateutil/...` as any file.
+_ZONE_KEY = re.compile(r"[A-Z][A-Za-z0-9_+-]{0,30}(/[A-Z][A-Za-z0-9_+-]{0,30}){0,2}")
+_MICROSECOND = timedelta(microseconds=1)
+
+Zone = timezone | ZoneInfo
+
+
+def split(value: Any) -> Node:
+    kind = type(value)
+    if kind is datetime or kind is time:
+        tag = Tag.DATETIME if kind is datetime else Tag.TIME
+        if value.tzinfo is None:
+            return Node(tag, (value.isoformat(), value.fold, None))
+        value = _in_standard_zone(value)
+        text = value.replace(tzinfo=None).isoformat()
+        return Node(tag, (text, value.fold, value.tzinfo), place=lambda _: ".tzinfo")
+    if kind is date:
+        return Node(Tag.DATE, (value.toordinal(),))
+    if kind is timedelta:
+        return Node(Tag.TIMEDELTA, (value.days, value.seconds, value.microseconds))
+    if kind is timezone:
+        offset, *name = value.__getinitargs__()
+        return Node(Tag.FIXED_ZONE, (offset // _MICROSECOND, name[0] if name else None))
+    if kind is ZoneInfo and _is_key(value.key):
+        return Node(Tag.NAMED_ZONE, (value.key,))
+    if isinstance(value, tzinfo):
+        raise Unsupported("Use datetime.timezone, or zoneinfo.ZoneInfo with an IANA name.")
+    raise Unsupported
+
+
+def standard_zone(zone: Any) -> Zone | None:
+    """The standard library's equivalent of any library's zone, if it has one."""
+    if type(zone) is timezone:
+        return zone
+    path = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]  # dateutil
+    for key in (getattr(zone, "key", None), getattr(zone, "zone", None), path):
+        if _is_key(key):
+            try:
+                return ZoneInfo(str(key))
+            except ZoneInfoNotFoundError:
+                break
+    offset = zone.utcoffset(None)
+    return None if offset is None else timezone(offset)
+
+
+def _in_standard_zone(moment: Any) -> Any:
+    """The same instant and wall-clock time, in a zone that can cross."""
+    zone = moment.tzinfo
+    if type(zone) is timezone or (type(zone) is ZoneInfo and _is_key(zone.key)):
+        return moment
+    offset = moment.utcoffset()
+    if standard := standard_zone(zone):
+        for fold in (moment.fold, 1 - moment.fold):
+            if (moved := moment.replace(tzinfo=standard, fold=fold)).utcoffset() == offset:
+                return moved
+    return moment if offset is None else moment.replace(tzinfo=timezone(offset))
+
+
+def _is_key(key: object) -> bool:
+    return isinstance(key, str) and bool(_ZONE_KEY.fullmatch(key))
+
+
+builds(Tag.DATE, int)(date.fromordinal)
+builds(Tag.TIMEDELTA, int, int, int)(timedelta)
+
+
+@builds(Tag.DATETIME, str, int, Zone | None)
+def _build_datetime(text: str, fold: int, zone: Zone | None) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=zone, fold=fold) if zone or fold else moment
+
+
+@builds(Tag.TIME, str, int, Zone | None)
+def _build_time(text: str, fold: int, zone: Zone | None) -> time:
+    return time.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+
+
+@builds(Tag.FIXED_ZONE, int, str | None)
+def _build_fixed_zone(microseconds: int, name: str | None) -> timezone:
+    if name is not None:
+        return timezone(microseconds * _MICROSECOND, name)
+    return timezone(microseconds * _MICROSECOND) if microseconds else UTC
+
+
+@builds(Tag.NAMED_ZONE, str)
+def build_named_zone(key: str) -> ZoneInfo:
+    require(_is_key(key), f"{key[:80]!r} is not the name of a time zone.")
+    try:
+        return ZoneInfo(key)
+    except ZoneInfoNotFoundError:
+        raise DecodeError(f"This machine has no time zone called {key}.") from None

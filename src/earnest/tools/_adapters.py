@@ -7,7 +7,7 @@ unknown keys. So each standard-library structure is mirrored by a TypedDict that
 import functools
 from collections import abc
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Required, get_args, get_origin
+from typing import Annotated, Any, Required, cast, get_args, get_origin
 
 from pydantic import ConfigDict, TypeAdapter, WrapValidator
 from pydantic import Field as PydanticField
@@ -33,6 +33,13 @@ def adapter_for(annotation: Any, local: Mapping[str, Any]) -> TypeAdapter[Any]:
 
 def json_schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
     return adapter.json_schema(by_alias=False, schema_generator=_Lenient)
+
+
+def blank_typed_dict(name: str, config: dict[str, Any]) -> Any:
+    """A TypedDict whose `__annotations__` are added later, so that they can lead back to it."""
+    cls = cast(Any, TypedDict)(name, {}, total=False)
+    cls.__pydantic_config__ = config
+    return cls
 
 
 class _Lenient(GenerateJsonSchema):
@@ -69,15 +76,13 @@ class _Mirrors:
 
     def _mirror(self, annotation: Any, cls: Any) -> Any:
         fields = fields_of(annotation, self._local)
-        mirror: Any = TypedDict(cls.__name__, {}, total=False)  # type: ignore[misc]
         own = getattr(cls, "__pydantic_config__", {})
-        mirror.__pydantic_config__ = {**_CONFIG, "extra": "forbid", **own}
+        mirror = blank_typed_dict(cls.__name__, {**_CONFIG, "extra": "forbid", **own})
         if kind_of(cls) is Kind.TYPED_DICT:
             self._made[annotation] = mirror
         else:
             build = functools.partial(_construct, cls, fields)
             self._made[annotation] = Annotated[mirror, WrapValidator(build)]
-        # Filled in last, since a field may lead back to this class.
         for field in fields:
             if field.settable:
                 inner = self.of(field.annotation)

@@ -9,7 +9,7 @@ _STYLES: dict[_Style, re.Pattern[str]] = {
     "sphinx": re.compile(r"^\s*:(param|parameter|arg|argument|key|keyword|returns?|rtype)\b", re.M),
     "numpy": re.compile(r"^\s*(Parameters|Returns|Yields|Raises)\s*\n\s*---+\s*$", re.M),
     "google": re.compile(
-        r"^(Args|Arguments|Params|Parameters|Keyword Args|Keyword Arguments|Returns|Yields|Raises):",
+        r"^(Args|Arguments|Params|Parameters|Keyword Arg(ument)?s|Returns|Yields|Raises):",
         re.M | re.I,
     ),
 }

@@ -5,7 +5,6 @@ import sys
 import warnings
 from collections.abc import Iterable
 from types import FrameType
-from typing import Any
 
 from earnest.tools._interface import Interface
 from earnest.tools._tool import Tool
@@ -18,7 +17,7 @@ class ToolWarning(UserWarning):
     """A tool's definition will mislead the model."""
 
 
-def warn_about_faults(tools: Iterable[Tool[..., Any]]) -> None:
+def warn_about_faults(tools: Iterable[Tool]) -> None:
     """Give one `ToolWarning` for all the certain faults that have not been warned about yet."""
     faults = []
     for tool in tools:

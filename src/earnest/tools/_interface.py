@@ -43,6 +43,13 @@ class Parameter:
         return self.kind in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
+@dataclass(frozen=True, slots=True)
+class LeftOut:
+    """As a default: the stub shows `shown`, and an argument that is not given is not passed."""
+
+    shown: Any
+
+
 @dataclass(frozen=True, kw_only=True)
 class Interface:
     name: str
@@ -98,6 +105,7 @@ def read_interface(
         is_async=gives_awaitable or _callables.is_async(function),
         hidden=hidden,
         local=local,
+        schema=getattr(function, "_input_schema", None),
     )
 
 
@@ -110,6 +118,8 @@ def _read_parameter(written: inspect.Parameter, names: Namespace) -> list[Parame
             Parameter(key.name, written.KEYWORD_ONLY, key.annotation, key.default, None, False)
             for key in fields_of(get_args(annotation)[0], names)
         ]
+    if isinstance(default, LeftOut):
+        return [Parameter(written.name, written.kind, annotation, default.shown, None, False)]
     if is_field_info(default):
         annotation = Annotated[Any if annotation is UNTYPED else annotation, default]
         default = NO_DEFAULT

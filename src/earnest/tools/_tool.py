@@ -4,7 +4,9 @@ import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, TypedDict, Unpack, overload
+
+from typing_extensions import ParamSpec, TypeVar
 
 from earnest.core._errors import UsageError
 from earnest.core._text import shorten
@@ -12,19 +14,23 @@ from earnest.core._tool_spec import ToolSpec
 from earnest.tools import _callables
 from earnest.tools._approval import ApprovalRule, Predicate
 from earnest.tools._interface import Interface, read_interface
+from earnest.tools._smolagents import is_smolagents_tool, smolagents_function
 from earnest.tools._stubs import Stub, is_name
 from earnest.tools._validation import Validator
 
-P = ParamSpec("P")
-R = TypeVar("R")
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any)
 
 
-class Options(TypedDict, total=False):
-    name: str | None
-    description: str | None
+class CallOptions(TypedDict, total=False):
     requires_approval: bool | Predicate
     timeout: float | None
     lint_ignore: str | Iterable[str]
+
+
+class Options(CallOptions, total=False):
+    name: str | None
+    description: str | None
 
 
 class Tool(Generic[P, R]):
@@ -39,6 +45,8 @@ class Tool(Generic[P, R]):
         if unknown := options.keys() - Options.__annotations__.keys():
             known = ", ".join(Options.__annotations__)
             raise UsageError(f"A tool has no option `{min(unknown)}`, only {known}.")
+        if is_smolagents_tool(function):
+            function = smolagents_function(function)
         # Wrapping a tool, as in a partial, must not shed its need for approval.
         inner = next((t for t in _callables.layers(function) if isinstance(t, Tool)), None)
         self._options: Options = {**inner._options, **options} if inner else options
@@ -55,7 +63,7 @@ class Tool(Generic[P, R]):
         )
         self._approval = self._approval_rule(inner if "requires_approval" not in options else None)
 
-    def _approval_rule(self, inherit: "Tool[..., Any] | None") -> bool | ApprovalRule:
+    def _approval_rule(self, inherit: "Tool | None") -> bool | ApprovalRule:
         if inherit:
             return inherit._approval
         rule = self._options.get("requires_approval", False)
@@ -140,8 +148,9 @@ class Tool(Generic[P, R]):
     @cached_property
     def _implied(self) -> dict[str, Any]:
         defaults = {
-            parameter.name: None if parameter.default is ... else parameter.default
+            parameter.name: parameter.default
             for parameter in self._interface.parameters
+            if parameter.default is not ...
         }
         return defaults | _callables.fixed_arguments(self.function)
 
@@ -186,27 +195,23 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         UsageError: The name cannot be called from Python, or an option is unusable.
     """
     if function is None:
-        return lambda function: _as_tool(function, options)
-    return _as_tool(function, options)
+        return lambda function: Tool(function, **options)
+    return Tool(function, **options)
 
 
-def as_tools(tools: Iterable[Any]) -> tuple[Tool[..., Any], ...]:
+def as_tools(tools: Iterable[Any]) -> tuple[Tool, ...]:
     """Tools, callables and smolagents tools as `Tool`s. Raises `UsageError` on a repeated name."""
     if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
         raise UsageError(f"`tools` must be a list of functions, not a {type(tools).__name__}.")
-    named: dict[str, Tool[..., Any]] = {}
+    named: dict[str, Tool] = {}
     for item in tools:
-        made = item if isinstance(item, Tool) else _as_tool(item, {})
+        made = item if isinstance(item, Tool) else Tool(item)
         if made.name in named:
             raise UsageError(
                 f"Two tools are named `{made.name}`. Rename one: tool(function, name=...)."
             )
         named[made.name] = made
     return tuple(named.values())
-
-
-def _as_tool(item: Any, options: Options) -> Tool[..., Any]:
-    return Tool(item, **options)
 
 
 def _checked_name(chosen: str | None, function: Any) -> str:

@@ -1,0 +1,168 @@
+"""`earnest doctor`: name the walls that stored runs hit."""
+
+import sys
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from earnest.cli._common import JsonOption, StoreOption, new_app, print_json, store_path
+from earnest.core._errors import UsageError
+from earnest.core._runs import Run
+from earnest.core._text import counted, inert
+from earnest.doctor import Comparison, Finding, compare, diagnose, explain
+from earnest.doctor._finding import split_fix
+from earnest.store import Store
+from earnest.store._times import parse_time
+
+app = new_app()
+
+SinceOption = Annotated[
+    str | None,
+    typer.Option(
+        "--since", help="Only runs since then (7d, 12h, a date), against the period before."
+    ),
+]
+VerifyOption = Annotated[
+    bool,
+    typer.Option("--verify", help="Replay imported failures in the sandbox, to prove them wrong."),
+]
+
+
+@dataclass(frozen=True)
+class Examination:
+    runs: list[Run]
+    findings: list[Finding]
+    comparison: Comparison | None = None
+
+
+@app.command()
+def doctor(
+    store: StoreOption = None,
+    since: SinceOption = None,
+    verify: VerifyOption = False,
+    explained: Annotated[
+        bool, typer.Option("--explain", help="Send findings to a model, and add its account.")
+    ] = False,
+    model: Annotated[
+        str | None, typer.Option("--model", help="The model for --explain. Default: EARNEST_MODEL.")
+    ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", min=1, help="Findings to show. Default: 10, or all with --json."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the walls that stored runs hit. Exits 1 if there are findings."""
+    if model and not explained:
+        raise UsageError("`--model` is only used with `--explain`.")
+    with open_store(store) as opened:
+        examination = examine(opened, since, verify)
+    shown = examination.findings[: limit or (None if as_json else 10)]
+    if explained and shown:
+        shown = _explained(shown, examination.runs, model)
+    if as_json:
+        print_json([asdict(finding) for finding in shown])
+    else:
+        _print_report(examination, shown)
+    if shown:
+        raise typer.Exit(1)
+
+
+def open_store(option: Path | None) -> Store:
+    """A store that was named must exist: a mistyped path must not pass for healthy runs."""
+    path = store_path(option)
+    if option and not path.exists():
+        raise UsageError(f"There is no run store at {path}.")
+    return Store(path)
+
+
+def examine(store: Store, since: str | None, verify: bool) -> Examination:
+    if since is None:
+        runs = list(store.runs())
+        return Examination(runs, diagnose(runs, verify=verify))
+    start = parse_time(since)
+    now = time.time()
+    runs = list(store.runs(since=start - (now - start)))
+    comparison = compare(runs, start, now, verify=verify)
+    current = [run for run in runs if run.started is not None and start <= run.started <= now]
+    return Examination(current, list(comparison.findings), comparison)
+
+
+def find(findings: list[Finding], reference: str) -> Finding:
+    """The finding with this id, or with the only id that starts or ends so."""
+    matches = [
+        f for f in findings if reference in (f.id[: len(reference)], f.id[-len(reference) :])
+    ]
+    if len(matches) == 1 and reference:
+        return matches[0]
+    if matches:
+        raise UsageError(f"`{reference}` could be {', '.join(f.id for f in matches[:5])}.")
+    raise UsageError(
+        f"There is no finding `{reference}`. `earnest doctor` lists them; give the same "
+        "`--store`, `--since` and `--verify` here."
+    )
+
+
+def _explained(findings: list[Finding], runs: list[Run], name: str | None) -> list[Finding]:
+    from earnest.models import ModelError, load_model
+
+    model = load_model(name)
+    try:
+        return explain(findings, runs, model)
+    except ModelError as error:
+        print(f"earnest: no account from the model: {inert(str(error))}", file=sys.stderr)
+        return findings
+
+
+def _print_report(examination: Examination, shown: list[Finding]) -> None:
+    # Piped text is not wrapped, so that grep finds whole lines.
+    console = Console(highlight=False, soft_wrap=not sys.stdout.isatty())
+    findings, comparison = examination.findings, examination.comparison
+    count = counted(len(findings), "finding") if findings else "No findings"
+    scope = counted(len(examination.runs), "run")
+    if comparison:
+        scope += f", against {counted(comparison.runs_before, 'run')} in the period before"
+    console.print(Text(f"{count} in {scope}.", "bold"))
+    for rank, finding in enumerate(shown, 1):
+        console.print()
+        _print_finding(console, rank, finding)
+    if hidden := len(findings) - len(shown):
+        console.print(f"\n{counted(hidden, 'more finding')}: `--limit {len(findings)}` shows all.")
+    if comparison and comparison.gone and examination.runs:
+        console.print(Text("\nGone since the period before:", "bold green"))
+        for finding in comparison.gone[:10]:
+            _print_indented(console, Text(inert(f"{finding.id}  {finding.summary}")))
+
+
+def _print_finding(console: Console, rank: int, finding: Finding) -> None:
+    facts = [finding.kind, counted(len(finding.runs), "run"), f"{finding.tokens_wasted:,} tokens"]
+    if finding.runs_before is not None:
+        facts.append(f"{finding.runs_before:,} before" if finding.runs_before else "new")
+    console.print(Text(inert(f"{rank}. {finding.summary}"), "bold"))
+    _print_indented(console, Text.assemble((finding.id, "cyan"), (f"  {', '.join(facts)}", "dim")))
+    for line in finding.evidence:
+        _print_indented(console, Text(inert(f"- {line}")))
+    if finding.verified and finding.reproduction:
+        _print_indented(console, Text("Reproduction:", "bold"))
+        _print_indented(console, Text(inert(finding.reproduction), "yellow"), 7)
+    advice, code = split_fix(finding.fix)
+    _print_indented(console, Text.assemble(("Fix: ", "bold green"), inert(advice)))
+    if code:
+        _print_indented(console, Text(inert(code), "yellow"), 7)
+    if finding.explanation:
+        label = inert(f"A model's account ({finding.explained_by}), unchecked: ")
+        _print_indented(console, Text.assemble((label, "bold magenta"), inert(finding.explanation)))
+
+
+def _print_indented(console: Console, text: Text, indent: int = 3) -> None:
+    if console.soft_wrap:
+        for line in text.split("\n", allow_blank=True):
+            console.print(Text(" " * indent) + line)
+    else:
+        console.print(Padding(text, (0, 0, 0, indent), expand=False))

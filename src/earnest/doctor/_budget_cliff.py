@@ -1,0 +1,107 @@
+"""Runs that reach a limit of their budget while they are still getting somewhere."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from earnest.core._runs import Run, RunStatus
+from earnest.core._text import counted
+from earnest.doctor._corpus import Corpus, Incident, group
+from earnest.doctor._finding import Finding, FindingKind
+from earnest.doctor._progress import repeats
+
+_RECENT_STEPS = 3
+_ROOM_PAST_THE_LIMIT = 1.5
+_ROOM_PAST_THE_SLOWEST = 1.2
+
+
+class _Death(NamedTuple):
+    last: Incident
+    unit: str
+    limit: float
+
+
+def detect(corpus: Corpus) -> Iterator[Finding]:
+    deaths = (
+        _Death(incidents[-1], *_limit(incidents[-1].run))
+        for incidents in corpus.by_run
+        if incidents
+        and incidents[0].run.status is RunStatus.OUT_OF_BUDGET
+        and _was_progressing(corpus, incidents)
+    )
+    answered = (run for run in corpus.runs if run.status is RunStatus.ANSWERED)
+    finished = group(answered, lambda run: run.setup.agent)
+    for (agent, unit), events in group(deaths, lambda d: (d.last.run.setup.agent, d.unit)).items():
+        peers = finished.get(agent, [])
+        limit = max(event.limit for event in events)
+        suggested = _suggest(unit, limit, peers)
+        smolagents = events[-1].last.run.setup.source == "smolagents"
+        setting = f"max_steps={suggested}" if smolagents else f"Budget({unit}={suggested})"
+        at_limit = sum(run.at_limit for run in peers)
+        limits = " or ".join(f"{n:,.10g}" for n in sorted({event.limit for event in events})[-3:])
+        yield corpus.report(
+            FindingKind.BUDGET_CLIFF,
+            (agent, unit),
+            [event.last for event in events],
+            summary=f"{counted(len(events), 'run')} of `{agent}` ran out of budget at {limits} "
+            f"{unit} while still progressing",
+            cause=f"The budget of {unit} is smaller than some tasks need.",
+            fix=f"Try a budget of {suggested:,} {unit}. It is an estimate: a run that was stopped "
+            f"cannot show how much more it needed.\n\n{setting}",
+            evidence=[
+                _distribution(peers),
+                f"{counted(at_limit, 'more run')} answered only at the limit." if at_limit else "",
+                f"First in {events[0].last}: its last steps were still giving new results.",
+            ],
+            tokens_wasted=sum(event.last.run.usage.total_tokens for event in events),
+        )
+
+
+def _was_progressing(corpus: Corpus, incidents: list[Incident]) -> bool:
+    # The last step is reserved for answering, so it may hold no code.
+    if len(incidents) > 1 and incidents[-1].step.code is None:
+        incidents = incidents[:-1]
+    recent = list(zip(incidents, repeats(incidents), strict=True))[-_RECENT_STEPS:]
+    worked = [i.step.result is not None and not i.failure and not again for i, again in recent]
+    looping = any(again and corpus.is_claimed(i) for i, again in recent)
+    return not looping and sum(worked) * 2 >= len(recent)
+
+
+def _spent(run: Run, unit: str) -> float:
+    return {
+        "steps": len(run.steps),
+        "tokens": run.usage.total_tokens,
+        "usd": run.usage.usd or 0,
+        "seconds": run.finished - run.started if run.finished and run.started else 0,
+    }[unit]
+
+
+def _limit(run: Run) -> tuple[str, float]:
+    """The part of the budget that the run had used most of."""
+    units = ("steps", "tokens", "usd", "seconds")
+    limits = {unit: limit for unit in units if (limit := getattr(run.setup.budget, unit, None))}
+    if not limits:
+        return "steps", len(run.steps)
+    unit = max(limits, key=lambda unit: _spent(run, unit) / limits[unit])
+    return unit, limits[unit]
+
+
+def _suggest(unit: str, limit: float, answered: list[Run]) -> float:
+    needed = _percentile(sorted(_spent(run, unit) for run in answered), 0.95) if answered else 0
+    amount = max(limit * _ROOM_PAST_THE_LIMIT, needed * _ROOM_PAST_THE_SLOWEST)
+    return float(f"{amount:.2g}") if unit == "usd" else math.ceil(amount)
+
+
+def _distribution(answered: list[Run]) -> str:
+    if not answered:
+        return "No run of this agent answered, so the steps needed are unknown."
+    steps = sorted(len(run.steps) for run in answered)
+    return (
+        f"Steps needed by the {counted(len(steps), 'run')} that answered: least {steps[0]}, "
+        f"median {_percentile(steps, 0.5)}, 90th percentile {_percentile(steps, 0.9)}, "
+        f"most {steps[-1]}."
+    )
+
+
+def _percentile(ordered: list[int] | list[float], share: float) -> float:
+    return ordered[math.ceil(share * len(ordered)) - 1]

@@ -1,0 +1,136 @@
+"""Output that fills the prompt, and the tool or print that it comes from."""
+
+import ast
+from collections.abc import Iterator
+
+from earnest.core._fingerprint import mask
+from earnest.core._text import counted
+from earnest.doctor._code import parse
+from earnest.doctor._corpus import CHARACTERS_PER_TOKEN, Corpus, Incident, excerpt, group, in_runs
+from earnest.doctor._finding import Finding, FindingKind
+
+_FLOOD_CHARACTERS = 10_000
+
+
+def detect(corpus: Corpus) -> Iterator[Finding]:
+    floods = (
+        incident
+        for incident in corpus.unclaimed()
+        if _produced(incident) >= _FLOOD_CHARACTERS and incident.step is not incident.run.steps[-1]
+    )
+    for (tool, printed), incidents in group(floods, _source).items():
+        worst = max(incidents, key=_produced)
+        statement = excerpt(_culprit(worst), 80)
+        source = f"Output of `{tool}`" if tool else f"`{statement}`"
+        tokens = sum(map(_resent, incidents)) // CHARACTERS_PER_TOKEN
+        yield corpus.report(
+            FindingKind.CONTEXT_FLOOD,
+            (tool, printed),
+            incidents,
+            summary=f"{source} flooded the prompt {in_runs(incidents)}, with up to "
+            f"{counted(_produced(worst), 'character')}",
+            cause="The code shows a whole large value, which each later request sends again.",
+            fix=f"Have `{tool}` return less (a page, a filter, a summary), or tell the model to "
+            "search its result in code."
+            if tool
+            else "Tell the model to keep large values in variables and print only what it needs.",
+            evidence=[
+                f"{counted(len(incidents), 'step')} put about {counted(tokens, 'token')} into "
+                "later requests.",
+                f"Largest in {worst}: `{statement}`{_share(worst)}.",
+            ],
+            reproduction=worst.code,
+            tokens_wasted=tokens,
+        )
+
+
+def _produced(incident: Incident) -> int:
+    result = incident.step.result
+    if result is None:
+        return 0
+    printed = max(result.output_size, len(result.stdout) + len(result.stderr))
+    shown = len(result.display or "") + len(result.failure.report if result.failure else "")
+    return printed + shown
+
+
+def _shown(incident: Incident) -> int:
+    """How much of the output reached the model, after any cut."""
+    return min(len(incident.step.observation) or _produced(incident), _produced(incident))
+
+
+def _resent(incident: Incident) -> int:
+    """Characters of this output in later requests, until the prompt is compacted."""
+    shown, total, previous = _shown(incident), 0, 0
+    for step in incident.run.steps:
+        if step.number > incident.step.number:
+            if step.prompt_size < previous:
+                break
+            total, previous = total + shown, step.prompt_size
+    return total
+
+
+def _share(incident: Incident) -> str:
+    following = next((s for s in incident.run.steps if s.number > incident.step.number), None)
+    text = f" put {counted(_shown(incident), 'character')} in the next prompt"
+    if following and following.prompt_size >= _shown(incident):
+        text += f", {_shown(incident) / following.prompt_size:.0%} of it"
+    return text
+
+
+def _showing(incident: Incident) -> list[ast.expr]:
+    """The expressions whose values the step shows, without prints of fixed text."""
+    tree = parse(incident.code)
+    shown: list[ast.expr] = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        and getattr(node.func, "id", None) in ("print", "pprint")
+        and not all(_is_small(argument) for argument in node.args)
+    ]
+    last = tree.body[-1] if tree.body else None
+    if isinstance(last, ast.Expr) and incident.step.result and incident.step.result.display:
+        shown.append(last.value)
+    return list(dict.fromkeys(shown))
+
+
+def _is_small(node: ast.expr) -> bool:
+    is_length = isinstance(node, ast.Call) and getattr(node.func, "id", None) == "len"
+    return is_length or isinstance(node, ast.Constant)
+
+
+def _culprit(incident: Incident) -> str:
+    sources = [ast.get_source_segment(incident.code, node) or "" for node in _showing(incident)]
+    return "; ".join(dict.fromkeys(sources)) or incident.code
+
+
+def _source(incident: Incident) -> tuple[str, str]:
+    """The tool whose result the step shows; or, with none, what it prints."""
+    tools = {tool.name for tool in incident.run.setup.tools} - {"final_answer"}
+    steps = [*incident.earlier, incident.step]
+    wanted = {name for node in _showing(incident) for name in _names(node)}
+    for step in reversed(steps):
+        for target, value in reversed(_assignments(step.code or "")):
+            if not wanted & tools and wanted & _names(target):
+                wanted |= _names(value)
+    sizes: dict[str, int] = {}
+    for call in (call for step in steps if step.result for call in step.result.calls):
+        if call.name in wanted and call.result is not None:
+            sizes[call.name] = sizes.get(call.name, 0) + len(str(call.result))
+    # Where the log has a tool's results, they must be large enough to explain the output.
+    suspects = [name for name in wanted & tools if sizes.get(name, _FLOOD_CHARACTERS) >= 1_000]
+    if suspects:
+        return max(sorted(suspects), key=lambda name: sizes.get(name, 0)), ""
+    return "", mask(_culprit(incident))
+
+
+def _assignments(code: str) -> list[tuple[ast.expr, ast.expr]]:
+    pairs: list[tuple[ast.expr, ast.expr]] = []
+    for node in ast.walk(parse(code)):
+        match node:
+            case ast.Assign(targets=[target, *_], value=value) | ast.For(target=target, iter=value):
+                pairs.append((target, value))
+    return sorted(pairs, key=lambda pair: pair[0].lineno)
+
+
+def _names(node: ast.expr) -> set[str]:
+    return {child.id for child in ast.walk(node) if isinstance(child, ast.Name)}

@@ -1,0 +1,85 @@
+"""Running the detectors, and ranking what they find."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from earnest.core._errors import UsageError
+from earnest.core._runs import Run
+from earnest.doctor import (
+    _budget_cliff,
+    _capability_denied,
+    _context_flood,
+    _misleading_error,
+    _retry_loop,
+    _tool_confusion,
+    _tool_drift,
+    _tool_failure,
+    _unparsed_reply,
+)
+from earnest.doctor._corpus import Corpus, moment
+from earnest.doctor._finding import Finding
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Comparison:
+    """A period, set against the one of equal length before it."""
+
+    findings: tuple[Finding, ...]
+    """Those of the period, ranked, each with `runs_before`."""
+    gone: tuple[Finding, ...]
+    """Those of the period before that did not come back."""
+    runs: int
+    runs_before: int
+
+
+def diagnose(runs: Iterable[Run], *, verify: bool = False) -> list[Finding]:
+    """The causes of failure in `runs`, ranked by runs affected and then by tokens wasted.
+
+    With `verify`, steps that another executor failed are replayed in a sandbox under the default
+    policy. That raises `ConfinementError` on a machine that cannot confine code.
+    """
+    return _examine(Corpus(runs), verify)
+
+
+def compare(
+    runs: Iterable[Run], since: float, until: float | None = None, *, verify: bool = False
+) -> Comparison:
+    """Diagnose the runs that started from `since` to `until` (now), and the period before.
+
+    Times are seconds since the epoch. Runs with no start time are in neither period. Raises
+    `UsageError` if the period is empty.
+    """
+    until = time.time() if until is None else until
+    if since >= until:
+        raise UsageError(f"The period starts at {moment(since)}, which is not before its end.")
+    timed = [(run.started, run) for run in runs if run.started is not None]
+    current = [run for started, run in timed if since <= started <= until]
+    previous = [run for started, run in timed if since - (until - since) <= started < since]
+    before = {finding.id: finding for finding in _examine(Corpus(previous), verify)}
+    findings = [
+        replace(finding, runs_before=len(old.runs) if (old := before.pop(finding.id, None)) else 0)
+        for finding in _examine(Corpus(current, previous), verify)
+    ]
+    return Comparison(
+        findings=tuple(findings),
+        gone=tuple(before.values()),
+        runs=len(current),
+        runs_before=len(previous),
+    )
+
+
+def _examine(corpus: Corpus, verify: bool) -> list[Finding]:
+    # Causes come before symptoms: a loop on a dead tool is that tool's failure.
+    findings = [
+        *_capability_denied.detect(corpus),
+        *_tool_confusion.detect(corpus),
+        *_tool_failure.detect(corpus),
+        *_misleading_error.detect(corpus, verify),
+        *_unparsed_reply.detect(corpus),
+        *_retry_loop.detect(corpus),
+        *_context_flood.detect(corpus),
+        *_budget_cliff.detect(corpus),
+        *_tool_drift.detect(corpus),
+    ]
+    return sorted(findings, key=lambda found: (-len(found.runs), -found.tokens_wasted, found.id))

@@ -1,0 +1,114 @@
+"""Valid Python that another framework's interpreter refused or misreported."""
+
+import ast
+import builtins
+import re
+from collections.abc import Iterator
+
+from earnest.core._fingerprint import mask
+from earnest.core._results import FailureKind
+from earnest.doctor._code import bound_names, failing_source, logged_error, parse
+from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, toll
+from earnest.doctor._finding import Finding, FindingKind
+from earnest.doctor._replay import Replayer, Verdict
+
+# What smolagents' interpreter says when it will not run a construct. CPython never says these.
+_REFUSAL = re.compile(
+    r"InterpreterError: (?:[\w ]+ (?:is|are) not supported|Unsupported |AugAssign not supported"
+    r"|Forbidden (?:access|call) to dunder|Cannot assign to name|This is not a correct function"
+    r"|Invoking a builtin function|Re-raise is not supported)"
+    r"|NotImplementedError: Binary operation"
+)
+_UNDEFINED = re.compile(r"Forbidden function evaluation: '(\w+)'|The variable `(\w+)` is not def")
+_INTERPRETER_LIMIT = re.compile(r"max number of operations|iterations in While loop")
+
+
+def detect(corpus: Corpus, verify: bool) -> Iterator[Finding]:
+    causes = group(filter(_could_mislead, corpus.unclaimed()), lambda i: mask(logged_error(i)))
+    suspects = {i for incidents in causes.values() for i in incidents if _looks_refused(i)}
+    with Replayer() as replayer:
+        # Replays are rationed, so the likeliest causes go first.
+        for key in sorted(causes, key=lambda k: (suspects.isdisjoint(causes[k]), -len(causes[k]))):
+            verdicts = replayer.judge(causes[key]) if verify else {}
+            incidents = [
+                incident
+                for incident in causes[key]
+                if (verdict := verdicts.get(incident, Verdict())).proved
+                or (incident in suspects and not verdict.refuted)
+            ]
+            if incidents:
+                yield _report(corpus, key, incidents, verdicts, replayer)
+
+
+def _could_mislead(incident: Incident) -> bool:
+    failure = incident.failure
+    if failure is None or incident.run.setup.source == "earnest":
+        return False
+    if not parse(incident.code).body:  # it is not valid Python
+        return False
+    return failure.kind is FailureKind.CODE or bool(_INTERPRETER_LIMIT.search(failure.message))
+
+
+def _looks_refused(incident: Incident) -> bool:
+    """Whether the log alone suggests that CPython would have run the statement."""
+    error = logged_error(incident)
+    if _REFUSAL.match(error):
+        return True
+    if undefined := _UNDEFINED.search(error):
+        name = undefined[1] or undefined[2]
+        return hasattr(builtins, name) or name in _bound_before(incident)
+    if "Cannot unpack" not in error and "pow expected 2" not in error:
+        return False
+    for node in ast.walk(parse(failing_source(incident))):
+        match node:
+            case ast.Starred(ctx=ast.Store()) if "wrong size" in error:
+                return True
+            case ast.Assign(targets=[ast.Tuple()], value=ast.Constant(value=str() | bytes())):
+                return True
+            case ast.Call(func=ast.Name(id="pow"), args=[_, _, _]) if "pow" in error:
+                return True
+    return False
+
+
+def _bound_before(incident: Incident) -> set[str]:
+    """Names that a plain assignment had certainly bound by the time that the step failed."""
+    done = [step.code or "" for step in incident.earlier if step.result and not step.result.failure]
+    done.append(incident.code.partition(failing_source(incident))[0])
+    names: set[str] = set()
+    for statement in (statement for code in done for statement in parse(code).body):
+        if isinstance(statement, ast.Assign):
+            names |= bound_names("\n".join(f"{ast.unparse(t)} = 0" for t in statement.targets))
+    return set() if any("del " in code for code in done) else names
+
+
+def _report(
+    corpus: Corpus,
+    key: str,
+    incidents: list[Incident],
+    verdicts: dict[Incident, Verdict],
+    replayer: Replayer,
+) -> Finding:
+    proved = next((i for i in incidents if verdicts.get(i, Verdict()).proved), None)
+    example = proved or incidents[0]
+    error = excerpt(logged_error(example).removeprefix("InterpreterError: "))
+    if proved:
+        reproduction, proof = replayer.minimise(proved)
+    else:
+        reproduction = failing_source(example)
+        proof = "Not proved: `--verify` replays the step on CPython."
+        if example in verdicts:
+            proof = f"Not proved: {verdicts[example].doubt}."
+    executor = example.run.setup.source
+    refused = "refused" if proved else "seems to have refused"
+    return corpus.report(
+        FindingKind.MISLEADING_ERROR,
+        key,
+        incidents,
+        summary=f"{executor} {refused} valid Python {in_runs(incidents)}: {error}",
+        cause=f"The error {'comes' if proved else 'seems to come'} from the interpreter of "
+        f"{executor}, not from Python, so the model is sent to mend code that has no fault.",
+        fix="Run the code on real CPython, or tell the model to avoid this construct.",
+        evidence=[toll(incidents), f"In {example}: `{excerpt(failing_source(example))}`", proof],
+        reproduction=reproduction,
+        verified=proved is not None,
+    )

@@ -1,0 +1,171 @@
+"""Proving, in the sandbox, that CPython runs what another interpreter would not."""
+
+import ast
+import importlib.util
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from earnest.core._fingerprint import mask
+from earnest.core._policy import Policy
+from earnest.core._results import Failure, FailureKind
+from earnest.doctor._code import logged_error
+from earnest.doctor._corpus import Incident, excerpt
+from earnest.doctor._rebuild import Program, rebuild
+
+if TYPE_CHECKING:
+    from earnest.sandbox import Sandbox
+
+_STEP_SECONDS = 10
+_SHRINK_SECONDS = 15
+_REPLAYS_A_CAUSE = 5
+_REPLAYS_IN_ALL = 200
+
+_ON_CPYTHON = "exec(compile({source!r}, '<replay>', 'exec'), {{'__name__': '__main__'}})"
+_ON_SMOLAGENTS = """\
+from smolagents.local_python_executor import LocalPythonExecutor
+executor = LocalPythonExecutor(["*"], timeout_seconds=None)
+executor.send_tools({{}})
+try:
+    executor({source!r})
+    error = ""
+except Exception as raised:
+    error = str(raised).rpartition("' due to: ")[2][:1000]
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    proof: Program | None = None
+    """A program that ends in the failed statement, and that CPython ran."""
+    refuted: bool = False
+    """Whether CPython, given the same values, failed on that statement too."""
+    doubt: str = ""
+    """Why it is neither."""
+
+    @property
+    def proved(self) -> bool:
+        return self.proof is not None
+
+
+class Replayer(ExitStack):
+    """Runs logged code, always confined. A sandbox is started only when one is needed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._verdicts: dict[tuple[str, Program], Verdict] = {}
+        self._proofs: dict[Incident, Program] = {}
+
+    def judge(self, incidents: list[Incident]) -> dict[Incident, Verdict]:
+        """A verdict on each failed step of one cause."""
+        allowance = min(len(self._verdicts) + _REPLAYS_A_CAUSE, _REPLAYS_IN_ALL)
+        verdicts = {}
+        for incident in incidents:
+            try:
+                programs = rebuild(incident)
+            except RecursionError:
+                verdicts[incident] = Verdict(doubt="the code nests too deeply to replay")
+                continue
+            key = mask(logged_error(incident)), programs[0]
+            if key not in self._verdicts and len(self._verdicts) < allowance:
+                self._verdicts[key] = self._judge(programs, key[0])
+            verdict = self._verdicts.get(key, Verdict(doubt="the limit on replays was reached"))
+            verdicts[incident] = verdict
+            if verdict.proof:
+                self._proofs[incident] = verdict.proof
+        return verdicts
+
+    def minimise(self, incident: Incident) -> tuple[str, str]:
+        """The least program that shows a proved fault, and a sentence on what was shown."""
+        program, error = self._proofs[incident], mask(logged_error(incident))
+        claim = "Proved: CPython ran this statement in the sandbox"
+        if program.stubbed:
+            claim += ", tools stubbed " + (
+                "from the log" if program.exact else "with sample values"
+            )
+        with _sandbox() as box:
+
+            def runs(source: str) -> bool:
+                return _on_cpython(box, source) is None
+
+            if self._smolagents_says(program.source, error):
+                source = _shrink(
+                    program.source, lambda s: runs(s) and self._smolagents_says(s, error)
+                )
+                return source, f"{claim}. The installed smolagents fails the reproduction alike."
+            source = _shrink(program.source, lambda s: s.endswith(program.target) and runs(s))
+        return source, f"{claim}. The other side of the proof is the log's own error."
+
+    def _judge(self, programs: list[Program], error: str) -> Verdict:
+        for program in programs:
+            with _sandbox() as box:
+                failure = _on_cpython(box, program.source)
+            if failure is None and (program.exact or self._smolagents_says(program.source, error)):
+                return Verdict(program)
+        if failure is None:
+            return Verdict(doubt="CPython ran it, but the log lacks the values that it first met")
+        with _sandbox() as box:
+            reached = _on_cpython(box, "\n".join(program.context)) is None
+        # A name may be missing here only because the caller passed it to the run.
+        same_state = program.exact and (failure.type != "NameError" or "not defined" in error)
+        return Verdict(
+            refuted=reached and same_state and failure.kind is FailureKind.CODE,
+            doubt=f"the replay stopped at {failure.type}: {excerpt(failure.message)}",
+        )
+
+    def _smolagents_says(self, source: str, error: str) -> bool:
+        if (
+            self._smolagents is None
+            or self._smolagents.run(_ON_SMOLAGENTS.format(source=source)).failure
+        ):
+            return False
+        return mask(str(self._smolagents.get("error")).strip()) == error
+
+    @cached_property
+    def _smolagents(self) -> "Sandbox | None":
+        return self.enter_context(_sandbox()) if importlib.util.find_spec("smolagents") else None
+
+
+def _sandbox() -> "Sandbox":
+    from earnest.sandbox import Sandbox
+
+    return Sandbox(policy=Policy(step_timeout=_STEP_SECONDS))
+
+
+def _on_cpython(box: "Sandbox", source: str) -> Failure | None:
+    return box.run(_ON_CPYTHON.format(source=source)).failure
+
+
+def _shrink(source: str, still_shows: Callable[[str], bool]) -> str:
+    """Drop statements for as long as what is left still shows the fault."""
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    while True:
+        for candidate in _smaller(source):
+            if time.monotonic() > deadline:
+                return source
+            if still_shows(candidate):
+                source = candidate
+                break
+        else:
+            return source
+
+
+def _smaller(source: str) -> Iterator[str]:
+    """The program without some statements of one block: outer blocks and larger cuts first."""
+    tree = ast.parse(source)
+    for node in list(ast.walk(tree)):
+        block = getattr(node, "body", None)
+        if not isinstance(block, list):
+            continue
+        whole = block.copy()
+        size = len(whole)
+        while size:
+            for start in range(0, len(whole), size):
+                block[:] = whole[:start] + whole[start + size :] or [ast.Pass()]
+                if len(candidate := ast.unparse(tree)) < len(source):
+                    yield candidate
+            size //= 2
+        block[:] = whole

@@ -1,0 +1,136 @@
+"""Calls with bad arguments, calls to tools that do not exist, and wavering between two tools."""
+
+import builtins
+import difflib
+import importlib
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from earnest.core._results import CallStatus, FailureKind
+from earnest.core._runs import Run
+from earnest.core._text import counted
+from earnest.doctor._code import bound_names, called_names, failing_source
+from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, listing, toll
+from earnest.doctor._finding import Finding, FindingKind
+from earnest.doctor._tool_failure import is_bad_call
+from earnest.doctor._tool_switching import detect_switching
+
+_UNDEFINED = re.compile(r"name '(\w+)' is not defined|Forbidden function evaluation: '(\w+)'")
+_OFTEN_NOT_IMPORTED = (
+    *("collections", "copy", "dataclasses", "datetime", "decimal", "fractions", "functools"),
+    *("heapq", "io", "itertools", "json", "math", "pathlib", "pprint", "random", "statistics"),
+    "time",
+)
+
+
+class _BadCall(NamedTuple):
+    incident: Incident
+    tool: str
+    error: str
+
+
+def detect(corpus: Corpus) -> Iterator[Finding]:
+    yield from _missing_tools(corpus)
+    yield from _bad_arguments(corpus)
+    yield from detect_switching(corpus)
+
+
+def _missing_tools(corpus: Corpus) -> Iterator[Finding]:
+    failed = (incident for incident in corpus.incidents() if incident.failure)
+    for name, incidents in group(failed, _missing_tool).items():
+        if name is None:
+            continue
+        tools = _tool_names(incidents[-1].run)
+        close = difflib.get_close_matches(name, tools, n=1, cutoff=0.5)
+        instead = f"say in the instructions to use `{close[0]}`" if close else "say what to use"
+        yield corpus.report(
+            FindingKind.TOOL_CONFUSION,
+            ("missing", name),
+            incidents,
+            summary=f"`{name}`, a tool that doesn't exist, was called {in_runs(incidents)}",
+            cause=f"The model expects a tool named `{name}`, and the agent has none.",
+            fix=f"Remove any mention of `{name}` from the prompt and its examples, and "
+            f"{instead}; or add the tool.",
+            evidence=[
+                toll(incidents),
+                f"The agent's tools: {listing(tools)}." if tools else "",
+                f"First in {incidents[0]}: `{excerpt(failing_source(incidents[0]))}`",
+            ],
+            reproduction=failing_source(incidents[0]),
+        )
+
+
+def _missing_tool(incident: Incident) -> str | None:
+    """The undefined name that the step called, unless it is a slip in the model's own code."""
+    assert incident.failure
+    found = _UNDEFINED.search(incident.failure.message[:500])
+    if not found or incident.failure.type not in ("NameError", "InterpreterError"):
+        return None
+    name = found[1] or found[2]
+    if name not in called_names(incident.code) or name in _library_names():
+        return None
+    own = bound_names(incident.code).union(*(bound_names(s.code or "") for s in incident.earlier))
+    if name in own or name in _tool_names(incident.run):
+        return None
+    imported = re.compile(rf"\bimport\b.*\b{name}\b")
+    if any(imported.search(step.code or "") for step in incident.run.steps):
+        return None
+    close = difflib.get_close_matches(name, [*own, *_tool_names(incident.run)], n=1, cutoff=0.85)
+    is_typo = close and close[0] in own and re.search(rf"\bdef {close[0]}\b", _all_code(incident))
+    return None if is_typo else name
+
+
+def _all_code(incident: Incident) -> str:
+    return "\n".join(step.code or "" for step in incident.run.steps)
+
+
+@cache
+def _library_names() -> frozenset[str]:
+    modules = [builtins, *map(importlib.import_module, _OFTEN_NOT_IMPORTED)]
+    return frozenset(name for module in modules for name in dir(module))
+
+
+def _tool_names(run: Run) -> list[str]:
+    return [tool.name for tool in run.setup.tools if tool.name != "final_answer"]
+
+
+def _bad_arguments(corpus: Corpus) -> Iterator[Finding]:
+    calls = (call for incident in corpus.incidents() for call in _bad_calls(incident))
+    for name, events in group(calls, lambda call: call.tool).items():
+        incidents = [event.incident for event in events]
+        errors = group(events, lambda event: excerpt(event.error, 160))
+        commonest = sorted(errors.items(), key=lambda item: -len(item[1]))[:3]
+        specs = (tool for tool in incidents[-1].run.setup.tools if tool.name == name)
+        signature = next((tool.signature for tool in specs), "")
+        yield corpus.report(
+            FindingKind.TOOL_CONFUSION,
+            ("arguments", name),
+            incidents,
+            summary=f"`{name}` was called with bad arguments {in_runs(incidents)}",
+            cause=f"What the model expects of `{name}` differs from its signature.",
+            fix=f"Accept what the model passes, or show a correct call in its docstring.",
+            evidence=[
+                *(f"{counted(len(alike), 'call')}: {error}" for error, alike in commonest),
+                signature and f"Its signature: `{excerpt(signature, 200)}`",
+                toll(incidents),
+                f"First in {incidents[0]}: `{excerpt(failing_source(incidents[0]))}`",
+            ],
+            reproduction=failing_source(incidents[0]),
+        )
+
+
+def _bad_calls(incident: Incident) -> list[_BadCall]:
+    invalid = [
+        _BadCall(incident, call.name, call.error or "")
+        for call in incident.calls
+        if call.status is CallStatus.INVALID and call.name != "final_answer"
+    ]
+    failure = incident.failure
+    if invalid or failure is None or incident.run.setup.source == "earnest":
+        return invalid
+    blames_a_tool = failure.kind is FailureKind.TOOL and failure.subject
+    if blames_a_tool and is_bad_call(failure.type, failure.message):
+        return [_BadCall(incident, failure.subject or "", failure.message)]
+    return []

@@ -1,0 +1,221 @@
+"""What the model works around: code that it writes in run after run, and programs that grow."""
+
+import ast
+import builtins
+import keyword
+import re
+import statistics
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+from earnest.core._runs import Run, Step
+from earnest.core._text import counted
+from earnest.doctor._code import called_names, parse
+from earnest.doctor._corpus import (
+    CHARACTERS_PER_TOKEN,
+    Corpus,
+    Incident,
+    group,
+    in_runs,
+    listing,
+    runs_of,
+)
+from earnest.doctor._finding import Finding, FindingKind
+
+_RECURRING_RUNS = 3
+_SMALLEST_HELPER = 20  # tokens of Python
+_SMALLEST_LOOP = 35
+_RUNS_A_PERIOD = 3
+_GROWTH_FACTOR = 1.5
+_GROWTH_LINES = 5
+
+# Patterns, because parsing every step would take longer than all the other detectors together.
+_BLOCK = re.compile(r"^(?:(?:async )?def (\w+)|for |while ).*(?:\n+[ \t)].*)*", re.MULTILINE)
+_TOKEN = re.compile(r'''#.*|(?s:""".*?""")|"[^"\n]*"|'[^'\n]*'|\.?\w+|\S''')
+_FIXED_WORDS = frozenset([*keyword.kwlist, *dir(builtins)])
+
+
+class _Helper(NamedTuple):
+    incident: Incident
+    name: str
+    """Empty for a loop."""
+    source: str
+    shape: str
+
+
+def detect(corpus: Corpus) -> Iterator[Finding]:
+    helpers = [_report_helper(corpus, family) for family in _recurring(corpus)]
+    for agent, (earlier, later) in _periods(corpus).items():
+        if not (growth := _growth(earlier, later)):
+            continue
+        grown = {run.id for run in later}
+        for index, helper in enumerate(helpers):
+            if len(grown.intersection(helper.runs)) * 2 > len(grown):  # one cause, one finding
+                helpers[index] = replace(helper, evidence=(*helper.evidence, f"Programs {growth}."))
+                break
+        else:
+            yield _report_growth(corpus, agent, growth, earlier, later)
+    yield from helpers
+
+
+def _recurring(corpus: Corpus) -> Iterator[list[_Helper]]:
+    """Families of helpers: those of one shape, joined by any telling name that they share."""
+    helpers = (helper for incident in corpus.unclaimed() for helper in _helpers(incident))
+    families: dict[str, list[_Helper]] = {}
+    for shape, alike in group(helpers, lambda helper: helper.shape).items():
+        name = Counter(helper.name for helper in alike).most_common(1)[0][0]
+        families.setdefault(name if "_" in name.strip("_") else shape, []).extend(alike)
+    for family in families.values():
+        runs = runs_of(helper.incident for helper in family)
+        # One task run many times has the same loop for a good reason.
+        spread = len(runs) if family[0].name else len({run.task for run in runs})
+        if spread >= _RECURRING_RUNS:
+            yield family
+
+
+def _helpers(incident: Incident) -> Iterator[_Helper]:
+    if incident.failure:
+        return
+    tools = frozenset(tool.name for tool in incident.run.setup.tools) - {"final_answer"}
+    for block in _BLOCK.finditer(incident.code):
+        name, source = block[1] or "", block[0].rstrip()
+        if name or not tools.isdisjoint(called_names(source)):
+            shape, size = _shape(source, tools)
+            if size >= (_SMALLEST_HELPER if name else _SMALLEST_LOOP):
+                yield _Helper(incident, name, source, shape)
+
+
+@lru_cache(maxsize=1024)
+def _shape(source: str, tools: frozenset[str]) -> tuple[str, int]:
+    """The code without its comments, its own names and its values; and its length in tokens."""
+    tokens = [
+        token if token in _FIXED_WORDS or token in tools or not _is_chosen(token) else "_"
+        for token in _TOKEN.findall(source)
+        if not token.startswith(("#", '"""'))
+    ]
+    return " ".join(tokens), len(tokens)
+
+
+def _is_chosen(token: str) -> bool:
+    return token[0].isalnum() or token[0] in "_'\""
+
+
+def _report_helper(corpus: Corpus, family: list[_Helper]) -> Finding:
+    incidents = [helper.incident for helper in family]
+    names = [name for name, _ in Counter(helper.name for helper in family).most_common()]
+    example = next(helper for helper in family if helper.name == names[0])
+    wrapped = _tools_called(example.source, example.incident.run)
+    around = f" around {listing(f'`{name}`' for name in wrapped)}" if wrapped else ""
+    what = f"the helper `{example.name}`" if example.name else "the same loop"
+    tokens = sum(len(helper.source) for helper in family) // CHARACTERS_PER_TOKEN
+    return corpus.report(
+        FindingKind.TOOL_DRIFT,
+        ("helper", example.name if "_" in example.name.strip("_") else example.shape),
+        incidents,
+        summary=f"The model wrote {what}{around} {in_runs(incidents)}",
+        cause="No tool does this job, so the model writes it afresh, untested, in each run.",
+        fix=f"Give the model a tool for it. A sketch from its own code:\n\n{_sketch(example)}",
+        evidence=[
+            f"Written {counted(len(family), 'time')}, about {counted(tokens, 'token')} in all.",
+            f"Also named {listing(names[1:])}." if len(names) > 1 else "",
+            f"First in {example.incident}.",
+        ],
+        reproduction=example.source,
+        tokens_wasted=tokens,
+    )
+
+
+def _sketch(helper: _Helper) -> str:
+    body = parse(helper.source).body
+    if not body or not isinstance(body[0], ast.FunctionDef | ast.AsyncFunctionDef):
+        tool = next(iter(_tools_called(helper.source, helper.incident.run)), "items")
+        return _stub(f"{tool}_all", helper.source.splitlines())
+    if ast.get_docstring(body[0]):
+        return f"@tool\n{helper.source}"
+    lines, first = helper.source.splitlines(), body[0].body[0]
+    if first.lineno > 1:
+        docstring = '"""Say what it returns, and when to use it."""'
+        lines.insert(first.lineno - 1, " " * first.col_offset + docstring)
+    return "\n".join(["@tool", *lines])
+
+
+def _stub(name: str, lines: Sequence[str]) -> str:
+    head = ["@tool", f"def {name}():", '    """Do in one call what these lines do."""']
+    return "\n".join(head + [f"    # {line}" for line in lines[:12]])
+
+
+def _tools_called(code: str, run: Run) -> list[str]:
+    tools = {tool.name for tool in run.setup.tools} - {"final_answer"}
+    return [name for name in dict.fromkeys(called_names(code)) if name in tools]
+
+
+def _periods(corpus: Corpus) -> dict[str, tuple[list[Run], list[Run]]]:
+    """Each agent's earlier and later runs: the periods compared, or else two halves."""
+
+    def by_agent(runs: Sequence[Run]) -> dict[str, list[Run]]:
+        return group((run for run in runs if run.started), lambda run: run.setup.agent)
+
+    current = by_agent(corpus.runs).items()
+    if corpus.before is None:
+        return {agent: (runs[: len(runs) // 2], runs[len(runs) // 2 :]) for agent, runs in current}
+    before = by_agent(corpus.before)
+    return {agent: (before.get(agent, []), runs) for agent, runs in current}
+
+
+def _lines(step: Step) -> list[str]:
+    if step.result is None or step.result.failure:
+        return []
+    lines = map(str.strip, (step.code or "").splitlines())
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def _growth(earlier: list[Run], later: list[Run]) -> str | None:
+    if min(len(earlier), len(later)) < _RUNS_A_PERIOD:
+        return None
+    # A run's longest program, so that taking more steps does not count as growth.
+    old, new = (
+        statistics.quantiles(
+            [max((len(_lines(step)) for step in run.steps), default=0) for run in runs],
+            method="inclusive",
+        )
+        for runs in (earlier, later)
+    )
+    grew = new[1] >= max(old[1] * _GROWTH_FACTOR, old[1] + _GROWTH_LINES)
+    # The middle halves of the two periods must not overlap, or it may be chance.
+    if not old[1] or not grew or new[0] <= old[2]:
+        return None
+    return f"grew from a median of {old[1]:g} to {new[1]:g} lines"
+
+
+def _report_growth(
+    corpus: Corpus, agent: str, growth: str, earlier: list[Run], later: list[Run]
+) -> Finding:
+    longest = [
+        Incident(run, max(run.steps, key=lambda step: len(_lines(step))))
+        for run in later
+        if run.steps
+    ]
+    known = {line for run in earlier for step in run.steps for line in _lines(step)}
+    added = [line for i in longest for line in dict.fromkeys(_lines(i.step)) if line not in known]
+    common = [line for line, _ in Counter(added).most_common(12)]
+    tools = _tools_called(longest[-1].code, longest[-1].run)
+    name = f"{tools[0]}_prepared" if tools else "missing_tool"
+    return corpus.report(
+        FindingKind.TOOL_DRIFT,
+        ("growth", agent),
+        longest,
+        summary=f"The programs of `{agent}` {growth}",
+        cause="The model does more by hand than it did: the tasks or the tools have changed.",
+        fix="Move the new work into a tool. A sketch, with the commonest new lines:\n\n"
+        + _stub(name, common),
+        evidence=[
+            f"The longest program of each of {counted(len(later), 'later run')}, against "
+            f"{counted(len(earlier), 'earlier run')}.",
+            f"Latest in {longest[-1]}.",
+        ],
+        reproduction=longest[-1].code,
+        tokens_wasted=sum(map(len, added)) // CHARACTERS_PER_TOKEN,
+    )

@@ -1,0 +1,138 @@
+"""Tools that raise or hang."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from earnest.core._fingerprint import mask
+from earnest.core._results import CallStatus, FailureKind, ToolCall
+from earnest.core._runs import RunStatus
+from earnest.core._text import counted
+from earnest.doctor._code import called_names, failing_source
+from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, moment, runs_of, toll
+from earnest.doctor._finding import Finding, FindingKind
+
+_RUNS_THAT_MAKE_A_HICCUP_A_FAULT = 3
+
+
+class _Error(NamedTuple):
+    incident: Incident
+    call: ToolCall
+    recovered: bool
+    """Whether a later call of the tool in the same run succeeded."""
+
+
+def detect(corpus: Corpus) -> Iterator[Finding]:
+    errors: list[_Error] = []
+    last_success: dict[str, float] = defaultdict(float)
+    for incidents in corpus.by_run:
+        calls = [(incident, call) for incident in incidents for call in _calls(corpus, incident)]
+        worked = {c.name: index for index, (_, c) in enumerate(calls) if c.status is CallStatus.OK}
+        for name, index in worked.items():
+            last_success[name] = max(last_success[name], _time(calls[index][0]))
+        errors += (
+            _Error(incident, call, recovered=worked.get(call.name, -1) > index)
+            for index, (incident, call) in enumerate(calls)
+            if _went_wrong(incident, call)
+        )
+    for key, events in group(errors, lambda error: _cause(error.call)).items():
+        widespread = len(runs_of(e.incident for e in events)) >= _RUNS_THAT_MAKE_A_HICCUP_A_FAULT
+        if widespread or not all(event.recovered for event in events):
+            yield _report(corpus, key, events, last_success[key[0]])
+
+
+def _calls(corpus: Corpus, incident: Incident) -> tuple[ToolCall, ...]:
+    """The step's calls. Where a log records none, they are inferred from the code."""
+    failure = incident.failure
+    if incident.calls or incident.run.setup.source == "earnest":
+        return incident.calls
+    if failure is None:
+        tools = [tool.name for tool in incident.run.setup.tools if tool.name in incident.code]
+        used = [name for name in called_names(incident.code) if name in tools] if tools else []
+        # A step that catches errors proves nothing about the tools that it calls.
+        status = CallStatus.STARTED if "except" in incident.code else CallStatus.OK
+        return tuple(ToolCall(id="", name=name, status=status) for name in used)
+    if failure.kind is FailureKind.TOOL and failure.subject and not corpus.is_claimed(incident):
+        failed = ToolCall(
+            id="",
+            name=failure.subject,
+            status=CallStatus.ERROR,
+            error_type=failure.type,
+            error=failure.message,
+        )
+        return (failed,)
+    return ()
+
+
+def _went_wrong(incident: Incident, call: ToolCall) -> bool:
+    if call.status is CallStatus.UNKNOWN:
+        return "timeout" in (call.error_type or "").lower()
+    if call.status is not CallStatus.ERROR or call.name == "final_answer":
+        return False
+    return incident.run.setup.source == "earnest" or not is_bad_call(call.error_type, call.error)
+
+
+def is_bad_call(error_type: str | None, message: str | None) -> bool:
+    """Whether this is CPython refusing a call's arguments, which other logs do not set apart."""
+    signs = ("unexpected keyword argument", "positional argument", "multiple values for")
+    return error_type == "TypeError" and any(sign in (message or "") for sign in signs)
+
+
+def _cause(call: ToolCall) -> tuple[str, str, str]:
+    message = (call.error or "")[:1000]
+    for value in call.arguments.values():
+        if isinstance(value, str) and len(value) > 2:
+            message = message.replace(value, "_")
+    # In an API's JSON reply the quoted text is the cause, as it is in a KeyError.
+    masked = mask(message, "KeyError" if message.startswith("{") else "")
+    return call.name, call.error_type or "", masked
+
+
+def _time(incident: Incident) -> float:
+    return incident.step.started or incident.run.started or 0
+
+
+def _report(
+    corpus: Corpus, key: tuple[str, ...], events: list[_Error], last_success: float
+) -> Finding:
+    first, call, _ = events[0]
+    incidents = [event.incident for event in events]
+    answered = [run for run in runs_of(incidents) if run.status is RunStatus.ANSWERED]
+    blind = {event.incident.run.id for event in events if not event.recovered}
+    outcome = f"{len(answered):,} of {counted(len(runs_of(incidents)), 'run')} answered anyway"
+    if unfounded := sum(run.id in blind for run in answered):
+        outcome += f", {unfounded:,} of them without the tool working again"
+    error = f"{call.error_type or 'an error'}: {excerpt(call.error or '')}".removesuffix(": ")
+    fix = f"Repair `{call.name}` or what it depends on."
+    if unfounded:
+        fix += " Then check the answers that were given without it: they may be guesses."
+    elif not blind:
+        fix = f"Later calls worked: retry inside `{call.name}`, or document what it rejects."
+    return corpus.report(
+        FindingKind.TOOL_FAILURE,
+        key,
+        incidents,
+        summary=f"`{call.name}` failed {in_runs(incidents)} with {error}",
+        cause=f"The error came from inside the tool `{call.name}`, not from the model's own code.",
+        fix=fix,
+        evidence=[
+            _history(incidents, last_success),
+            f"{outcome}.",
+            toll(incidents),
+            f"First in {first}: `{excerpt(failing_source(first))}`",
+        ],
+        reproduction=failing_source(first),
+    )
+
+
+def _history(incidents: list[Incident], last_success: float) -> str:
+    calls = counted(len(incidents), "failed call")
+    times = [time for incident in incidents if (time := _time(incident))]
+    if not times:
+        return f"{calls}; the log does not say since when."
+    text = f"{calls} since {moment(min(times))}"
+    if moment(max(times)) != moment(min(times)):
+        text += f", the latest at {moment(max(times))}"
+    if not last_success:
+        return f"{text}. These runs show no call that worked."
+    return f"{text}. It last worked at {moment(last_success)}."

@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 from earnest.core._errors import UsageError
-from earnest.core._messages import Message, Reply
+from earnest.core._messages import Message, Reply, Usage
 from earnest.core._runs import Run
 from earnest.core._text import counted
 from earnest.models._model import ModelError, Request
+from earnest.models._prices import Prices
 from earnest.models._tokens import estimate_usage
 
 __all__ = ["ScriptedModel"]
@@ -46,8 +47,8 @@ class ScriptedModel:
                 _as_reply(reply)
         self.name = name
         self.vision = vision
-        self.priced = input_price is not None or output_price is not None
-        self._prices = (input_price or 0.0, output_price or 0.0)
+        self._prices = Prices(input_price, output_price)
+        self.priced = self._prices.cost(Usage()) is not None
         self.requests: list[list[Message]] = []
         """The messages of each call so far."""
         self._lock = threading.Lock()
@@ -93,9 +94,8 @@ class ScriptedModel:
         usage = reply.usage
         if not usage.total_tokens:
             usage = replace(estimate_usage(messages, reply.text or ""), usd=usage.usd)
-        if self.priced and usage.usd is None:
-            cost = usage.input_tokens * self._prices[0] + usage.output_tokens * self._prices[1]
-            usage = replace(usage, usd=cost / 1e6)
+        if usage.usd is None:
+            usage = replace(usage, usd=self._prices.cost(usage))
         return replace(reply, usage=replace(usage, requests=usage.requests or 1))
 
     def __getstate__(self) -> dict[str, Any]:

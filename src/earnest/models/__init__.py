@@ -2,13 +2,17 @@
 
 from earnest.core._messages import Message, Reply
 from earnest.models._load import load_model
+from earnest.models._local import LocalModel
 from earnest.models._model import ContextLengthError, Model, ModelError, Request
+from earnest.models._provider import ProviderModel
 
 __all__ = [
     "ContextLengthError",
+    "LocalModel",
     "Message",
     "Model",
     "ModelError",
+    "ProviderModel",
     "Reply",
     "Request",
     "load_model",

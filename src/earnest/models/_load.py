@@ -4,7 +4,9 @@ import os
 from typing import Any
 
 from earnest.core._errors import UsageError
+from earnest.models._local import LocalModel
 from earnest.models._model import Model
+from earnest.models._provider import ProviderModel
 
 
 def load_model(spec: str | Model | None = None, **options: Any) -> Model:
@@ -14,10 +16,6 @@ def load_model(spec: str | Model | None = None, **options: Any) -> Model:
     is. `options` go to `ProviderModel` or `LocalModel`. Nothing is downloaded or contacted until
     the first request. Raises `UsageError`.
     """
-    if spec is None or isinstance(spec, str):
-        from earnest.models._local import LocalModel
-        from earnest.models._provider import ProviderModel
-
     if spec is None:
         spec = os.environ.get("EARNEST_MODEL", "").strip()
         if not spec:

@@ -1,0 +1,82 @@
+"""One attempt at a chat completion, in the OpenAI shapes that any-llm gives every provider."""
+
+import asyncio
+import base64
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from earnest.core._messages import Message
+from earnest.models._options import sendable
+from earnest.models._relay import Emit
+
+# Once the reply is whole only its usage is still to come, and that can be estimated.
+_USAGE_WAIT_SECONDS = 5
+
+
+class StreamDropped(Exception):
+    """The reply stopped coming before the provider said that it was whole."""
+
+
+@dataclass(slots=True)
+class Received:
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    finish_reason: str | None = None
+    refused: bool = False
+    usage: Any = None
+
+    def add(self, response: Any, emit: Emit) -> None:
+        """Take in a chunk of a stream, or a whole response."""
+        self.usage = response.usage or self.usage
+        for choice in response.choices[:1]:
+            piece = choice.delta if hasattr(choice, "delta") else choice.message
+            if text := piece.content or piece.refusal:
+                self.text.append(text)
+                emit(text)
+            if piece.reasoning:
+                self.reasoning.append(piece.reasoning.content)
+            self.refused = self.refused or bool(piece.refusal)
+            self.finish_reason = choice.finish_reason or self.finish_reason
+
+
+def wire_message(message: Message) -> dict[str, Any]:
+    text = sendable(message.text)
+    if not message.images:
+        return {"role": message.role, "content": text}
+    parts: list[dict[str, Any]] = [{"type": "text", "text": text}]
+    for image in message.images:
+        url = f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+        parts.append({"type": "image_url", "image_url": {"url": url}})
+    return {"role": message.role, "content": parts}
+
+
+async def exchange(client: Any, arguments: dict[str, Any], patience: float, emit: Emit) -> Received:
+    """Raises `StreamDropped` after `patience` seconds of silence, and the SDK's own errors."""
+    received = Received()
+    now = asyncio.get_running_loop().time
+    try:
+        async with asyncio.timeout(patience) as silence:
+            response = await client.acompletion(**arguments)
+            if arguments.get("stream"):
+                async with contextlib.aclosing(response):
+                    async for chunk in response:
+                        received.add(chunk, emit)
+                        wait = _USAGE_WAIT_SECONDS if received.finish_reason else patience
+                        silence.reschedule(now() + min(wait, patience))
+            else:
+                received.add(response, emit)
+    except Exception as error:
+        if received.finish_reason is None:
+            if isinstance(error, TimeoutError):
+                raise StreamDropped(f"nothing came for {patience:g} s") from None
+            raise
+    if received.finish_reason == "error":
+        raise StreamDropped("the provider ended the reply with an error")
+    if received.finish_reason is None:
+        if received.text or received.reasoning:
+            raise StreamDropped("the stream ended before the reply did")
+        raise StreamDropped(
+            "the response held no reply (if the server cannot stream: stream=False)"
+        )
+    return received

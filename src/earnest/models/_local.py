@@ -1,0 +1,103 @@
+"""Models that run in this process, through mistralrs."""
+
+import importlib.util
+import os
+import threading
+from functools import partial
+from pathlib import Path
+
+from earnest.core._errors import UsageError
+from earnest.core._messages import Reply
+from earnest.core._scope import spawn
+from earnest.models import _tiny
+from earnest.models._engine import engine_for
+from earnest.models._model import ModelError, Request
+from earnest.models._options import check_number, lowest
+from earnest.models._relay import Emit, relay
+from earnest.models._weights import REPOSITORY, cached, download, missing_file, read_json
+
+DEFAULT_SOURCE = "Qwen/Qwen2.5-Coder-1.5B-Instruct"
+
+_finding = threading.Lock()
+
+
+class LocalModel:
+    """A model with safetensors weights, in a folder or a Hugging Face repository.
+
+    It is downloaded and loaded at the first request, once for the process. `assist` adds example
+    turns and holds each reply to one short code block; by default only tiny models get that.
+    Raises `UsageError` for a bad option or a folder that holds no model.
+    """
+
+    vision = False
+    priced = True
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] = DEFAULT_SOURCE,
+        *,
+        max_tokens: int = 2048,
+        temperature: float = 0.0,
+        assist: bool | None = None,
+    ) -> None:
+        check_number("max_tokens", max_tokens, least=1, whole=True)
+        check_number("temperature", temperature)
+        self._source = os.fspath(source).strip()
+        self.name = f"local:{self._source}"
+        self._folder = _folder_named(self._source)
+        self._max_tokens, self._temperature, self._assist = max_tokens, temperature, assist
+
+    @property
+    def context_tokens(self) -> int | None:
+        """The context window, or `None` until the model's files are on this machine."""
+        folder = self._folder or cached(self._source)
+        window = (
+            read_json(folder / "config.json").get("max_position_embeddings") if folder else None
+        )
+        return window if isinstance(window, int) else None
+
+    def complete(self, request: Request) -> Reply:
+        abandoned = threading.Event()
+        generate = partial(self._generate, request, abandoned)
+        try:
+            return relay(request, lambda emit: spawn(partial(generate, emit), "earnest-local"))
+        finally:
+            abandoned.set()
+
+    def _generate(self, request: Request, abandoned: threading.Event, emit: Emit) -> Reply:
+        if not all(map(importlib.util.find_spec, ("mistralrs", "huggingface_hub"))):
+            raise ModelError(
+                f'The model {self.name} needs the `local` extra: pip install ".[local]" in a clone '
+                "of Earnest. Or choose a provider's model, such as openai:NAME."
+            )
+        with _finding:
+            folder = self._folder or cached(self._source) or download(self._source)
+        assist = _tiny.is_tiny(folder) if self._assist is None else self._assist
+        return engine_for(folder).generate(
+            _tiny.with_examples(request.messages) if assist else request.messages,
+            emit,
+            abandoned,
+            max_tokens=lowest(self._max_tokens, request.max_tokens),
+            temperature=self._temperature,
+            stop_seqs=list(request.stop) or None,
+            **({"grammar": _tiny.GRAMMAR, "grammar_type": "regex"} if assist else {}),
+        )
+
+    def __repr__(self) -> str:
+        return f"LocalModel({self._source!r})"
+
+
+def _folder_named(source: str) -> Path | None:
+    """The folder that `source` names, or `None` if it names a repository."""
+    if not source:
+        raise UsageError("`local:` needs a Hugging Face repository or a folder after the colon.")
+    folder = Path(os.path.abspath(os.path.expanduser(source)))
+    if os.path.isfile(folder):
+        raise UsageError(f"{source} is a file: give the folder that holds a safetensors model.")
+    if os.path.isdir(folder):
+        if missing := missing_file(folder):
+            raise UsageError(f"The folder {source} holds no whole model: it has no {missing}.")
+        return folder
+    if not REPOSITORY.fullmatch(source):
+        raise UsageError(f"There is no folder {source}, and it is not a repository's name.")
+    return None

@@ -1,0 +1,32 @@
+"""Help for models too small to follow instructions: they can still continue a pattern."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from earnest.core._messages import Message
+
+# Weights of 16 bits, so about 450 million parameters.
+_LARGEST_BYTES = 900_000_000
+
+GRAMMAR = r"```python\n([^`\n]{1,200}\n){1,8}```"
+
+_EXAMPLES = (
+    ("What is 17 + 25?", "final_answer(17 + 25)"),
+    ("How many letters are in 'harbour'?", "final_answer(len('harbour'))"),
+    ("What is 910 / 14?", "final_answer(910 / 14)"),
+)
+
+
+def is_tiny(folder: Path) -> bool:
+    return sum(file.stat().st_size for file in folder.glob("*.safetensors")) < _LARGEST_BYTES
+
+
+def with_examples(messages: Sequence[Message]) -> list[Message]:
+    """`messages` with three short example turns after the system prompt."""
+    examples = [
+        message
+        for task, code in _EXAMPLES
+        for message in (Message("user", task), Message("assistant", f"```python\n{code}\n```"))
+    ]
+    start = sum(message.role == "system" for message in messages)
+    return [*messages[:start], *examples, *messages[start:]]

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from earnest_guest.preview import preview
-
 from earnest.core._errors import UsageError
 from earnest.core._results import ToolCall
 from earnest.store._secrets import Scrubber
 from earnest_guest import values
+from earnest_guest.preview import preview
 
 CALL_VALUE_BYTES = 1 << 20
 WHOLE_VALUE_BYTES = 64 << 20

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from earnest_guest.preview import preview
-
 from earnest.core._events import (
     Event,
     ModelReplied,
@@ -27,6 +25,7 @@ from earnest.store._format import BUDGET, CALL, OUTCOME, REPLY, SETUP, STEP, to_
 from earnest.store._prompts import Prompt, write_prompt
 from earnest.store._secrets import Scrubber
 from earnest.store._values import Sink
+from earnest_guest.preview import preview
 
 _SUMMARY_TASK_CHARACTERS = 1000
 _SEARCHED_ANSWER_CHARACTERS = 2000

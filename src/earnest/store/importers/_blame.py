@@ -1,0 +1,120 @@
+"""Which tool an exception came from, where a log gives only the statement that failed.
+
+A tool is blamed only if nothing else in the statement is likely to have raised that exception.
+"""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from earnest.core._results import CallStatus, ToolCall
+from earnest.core._tool_spec import ToolSpec
+from earnest.store._values import Omitted
+
+_HARMLESS_CALLS = {"append", "enumerate", "final_answer", "lower", "print", "repr", "str", "strip"}
+_OPERATORS = (ast.BinOp, ast.AugAssign, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute)
+_RAISED_BY_OPERATORS = {
+    "AttributeError",
+    "IndexError",
+    "KeyError",
+    "OverflowError",
+    "TypeError",
+    "ZeroDivisionError",
+}
+_FROM_A_SERVICE = re.compile("HTTP|Connect|Timeout|Rate[Ll]imit|SSL|API|Auth")
+_FROM_USING_A_RESULT = re.compile("is not iterable|[Ff]ormat (code|spec|string)")
+_BAD_ARGUMENTS = re.compile(
+    r"(\w+)\(\) (?:got an unexpected keyword|got multiple values|missing \d+ required|takes )"
+)
+
+
+def parse(code: str) -> list[ast.stmt]:
+    """The top-level statements; none if it is not Python."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(code).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+
+
+def calls_final_answer(code: str) -> bool:
+    nodes = (node for statement in parse(code) for node in ast.walk(statement))
+    return any(isinstance(node, ast.Call) and _callee(node) == "final_answer" for node in nodes)
+
+
+def refused_arguments(tool: str, error_type: str, message: str) -> bool:
+    """Whether this is CPython refusing the arguments of `tool`, which then never ran."""
+    found = _BAD_ARGUMENTS.search(message[:200]) if error_type == "TypeError" else None
+    return found is not None and found[1] in (tool, "forward", "__call__")
+
+
+def failed_call(
+    call_id: str,
+    statement: ast.stmt,
+    program: Sequence[ast.stmt],
+    tools: Sequence[ToolSpec],
+    error: tuple[str, str],
+) -> ToolCall | None:
+    """The call in `statement`, or in a function of `program` that it uses, that raised `error`."""
+    error_type, message = error
+    functions = {node.name: node for node in program if isinstance(node, ast.FunctionDef)}
+    specs = {tool.name: tool for tool in tools if tool.name not in functions}
+    nodes = list(_reachable(statement, dict(functions)))
+    calls = [node for node in nodes if isinstance(node, ast.Call)]
+    suspects = [call for call in calls if isinstance(call.func, ast.Name) and call.func.id in specs]
+    names = {_callee(call) for call in suspects}
+    if len(names) != 1 or error_type == "InterpreterError":
+        return None
+    name = names.pop()
+    invalid = refused_arguments(name, error_type, message)
+    others = {_callee(call) for call in calls} - _HARMLESS_CALLS - {name, *functions}
+    alternatives = (
+        any(isinstance(node, ast.Raise | ast.Assert | ast.Import) for node in nodes),
+        error_type in _RAISED_BY_OPERATORS and any(isinstance(n, _OPERATORS) for n in nodes),
+        others and not _FROM_A_SERVICE.search(error_type),
+        _FROM_USING_A_RESULT.search(message),
+        _BAD_ARGUMENTS.search(message[:200]) and len(calls) > len(suspects),
+    )
+    if not invalid and any(alternatives):
+        return None
+    known = suspects[0] if len(suspects) == 1 else None
+    return ToolCall(
+        id=call_id,
+        name=name,
+        arguments=_arguments(known, specs[name]) if known else {},
+        status=CallStatus.INVALID if invalid else CallStatus.ERROR,
+        error_type=error_type,
+        error=message,
+        line=known.lineno if known else statement.lineno,
+    )
+
+
+def by_name(args: Sequence[Any], kwargs: dict[str, Any], tool: ToolSpec | None) -> dict[str, Any]:
+    names = [parameter.name for parameter in tool.parameters] if tool else []
+    names += (f"argument {place + 1}" for place in range(len(names), len(args)))
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def _reachable(start: ast.AST, unvisited: dict[str, ast.FunctionDef]) -> Iterator[ast.AST]:
+    for node in ast.walk(start):
+        yield node
+        if isinstance(node, ast.Name) and node.id in unvisited:
+            yield from _reachable(unvisited.pop(node.id), unvisited)
+
+
+def _callee(call: ast.Call) -> str:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", None) or ""
+
+
+def _arguments(call: ast.Call, tool: ToolSpec) -> dict[str, Any]:
+    keywords = {keyword.arg or "**": _literal(keyword.value) for keyword in call.keywords}
+    return by_name([_literal(node) for node in call.args], keywords, tool)
+
+
+def _literal(node: ast.expr) -> Any:
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        return Omitted(ast.unparse(node), "the log has only its source")

@@ -1,0 +1,69 @@
+"""Telling a file's format from its content, and storing its runs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from earnest.core._runs import Run
+from earnest.store._store import Store
+from earnest.store.importers._openinference import Traces
+from earnest.store.importers._otlp import Span, is_otlp, spans_in
+from earnest.store.importers._records import BadRecord, Record, is_part_of_a_run, read_records
+from earnest.store.importers._smolagents import convert_record
+
+
+@dataclass(frozen=True, slots=True)
+class ImportReport:
+    added: tuple[str, ...]
+    """Run ids, like `known`."""
+    known: tuple[str, ...]
+    """Those that the store had already."""
+    skipped: tuple[BadRecord, ...]
+
+
+def import_file(store: Store, path: str | os.PathLike[str]) -> ImportReport:
+    """Add a log's runs to `store`. Raises `UsageError` if the file cannot be read at all."""
+    added: list[str] = []
+    known: list[str] = []
+    skipped: list[BadRecord] = []
+    for item in read_runs(path):
+        if isinstance(item, BadRecord):
+            skipped.append(item)
+        else:
+            (added if store.add(item) else known).append(item.id)
+    return ImportReport(tuple(added), tuple(known), tuple(sorted(skipped, key=lambda b: b.line)))
+
+
+def read_runs(path: str | os.PathLike[str]) -> Iterator[Run | BadRecord]:
+    """A log's runs, and a `BadRecord` for each part of it that is not one.
+
+    Raises `UsageError` if the file cannot be read at all.
+    """
+    spans: list[Span] = []
+    for record in _gathered(read_records(Path(path))):
+        if isinstance(record, BadRecord):
+            yield record
+            continue
+        try:
+            if is_otlp(record.value):
+                spans += spans_in(record.value, record.line)
+            else:
+                yield from convert_record(record.value)
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            yield BadRecord(record.line, str(error))
+    yield from Traces(spans).runs()
+
+
+def _gathered(records: Iterable[Record | BadRecord]) -> Iterator[Record | BadRecord]:
+    """Join messages or steps that were saved one to a line into a record for each run."""
+    loose: Record | None = None
+    for record in records:
+        if isinstance(record, BadRecord) or not is_part_of_a_run(record.value):
+            yield record
+        elif loose is None or "task" in record.value or record.value.get("role") == "system":
+            yield from [loose] if loose else ()
+            loose = Record(record.line, [record.value])
+        else:
+            loose.value.append(record.value)
+    yield from [loose] if loose else ()

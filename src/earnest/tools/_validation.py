@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from earnest.core._errors import UsageError
 from earnest.core._text import counted, shorten
-from earnest.tools._annotations import UNTYPED, Namespace, resolve, split
+from earnest.tools._annotations import UNTYPED, split
 from earnest.tools._conversions import Loss, Place, check_nothing_lost, real_members
 from earnest.tools._interface import Interface, Parameter
 from earnest.tools._notes import constraints_of, description_of
@@ -134,20 +134,6 @@ class Validator:
             if parameter.default is NO_DEFAULT and not parameter.is_variadic
         ]
         return schema | {"$defs": definitions} if definitions else schema
-
-
-class ValueCheck:
-    """Validates values of one type as an argument is validated. Raises `ToolArgumentError`."""
-
-    def __init__(self, annotation: Any, name: str = "value", caller: str = "final_answer") -> None:
-        parameter = Parameter(name, _Kind.POSITIONAL_ONLY, resolve(annotation, Namespace({}, {})))
-        self._validator = Validator(
-            Interface(name=caller, description="", parameters=(parameter,)), ""
-        )
-        self._name = name
-
-    def __call__(self, value: Any) -> Any:
-        return self._validator.validate((value,), {})[self._name]
 
 
 class _Check:

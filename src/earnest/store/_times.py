@@ -50,8 +50,6 @@ def timestamp(moment: Moment) -> float:
     raise UsageError(f"Cannot read {moment!r} as a time.")
 
 
-def iso_time(seconds: float | None) -> str | None:
-    """Local time with its offset, to the second."""
-    if seconds is None:
-        return None
-    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+def local_time(seconds: float | None) -> str:
+    """To the minute; `-` for a run whose log had no times."""
+    return "-" if seconds is None else time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))

@@ -1,0 +1,66 @@
+"""A run as plain JSON, for people and scripts. Unlike the stored form, it is not read back."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from earnest.core._files import OutputFile
+from earnest.core._messages import Image
+from earnest.core._runs import Run, RunStatus
+from earnest.store._values import Omitted
+from earnest_guest.preview import preview
+
+_PREVIEW_CHARACTERS = 2000
+_PRINTABLE_BITS = 14_000  # CPython refuses to print an int of over 4,300 digits
+
+
+def run_as_json(run: Run) -> dict[str, Any]:
+    answer = run.answer if run.status is RunStatus.ANSWERED else None
+    first = {"id": run.id, "status": run.status, "task": run.task, "answer": answer}
+    plain: dict[str, Any] = as_json(first | _fields(run) | {"output_files": run.output_files})
+    return plain
+
+
+def as_json(value: Any) -> Any:
+    """What JSON has no type for becomes text."""
+    match value:
+        case Enum():
+            return as_json(value.value)
+        case None | str():
+            return value
+        case int() if value.bit_length() < _PRINTABLE_BITS:
+            return value
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case list() | tuple() | set() | frozenset():
+            return [as_json(item) for item in value]
+        case Mapping():
+            return {_key(key): as_json(item) for key, item in value.items()}
+        case date() | time():
+            return value.isoformat()
+        case Decimal() | Fraction() | UUID() | PurePath():
+            return str(value)
+        case Omitted():
+            return {"omitted": value.reason, "preview": value.preview}
+        case OutputFile():
+            return {"name": value.name, "size": value.size, "media_type": value.media_type}
+        case Image():
+            return {"size": len(value.data), "media_type": value.media_type}
+    if is_dataclass(value):
+        return as_json(_fields(value))
+    return preview(value, _PREVIEW_CHARACTERS)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {f.name: getattr(value, f.name) for f in fields(value) if not f.name.startswith("_")}
+
+
+def _key(key: Any) -> str:
+    return key if isinstance(key, str) else preview(key, _PREVIEW_CHARACTERS)

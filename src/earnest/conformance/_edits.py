@@ -1,0 +1,170 @@
+"""Ways to make a program a little simpler. Most give nonsense, which CPython then rejects."""
+
+import ast
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+Edit = list[tuple[ast.AST, str, Any]]
+"""New values for fields of nodes."""
+
+_BLOCKS = ("body", "orelse", "finalbody")
+_SEQUENCES = (
+    "elts", "args", "keywords", "decorator_list", "bases", "handlers", "cases", "ifs",
+    "generators", "values", "items", "names", "targets", "patterns", "posonlyargs",
+)  # fmt: skip
+_OPTIONAL = ("returns", "guard", "optional_vars", "msg", "cause", "format_spec", "vararg", "kwarg")
+_PARTS = (ast.Starred, ast.FormattedValue, ast.Slice)
+# A number in one of these places makes another mistake, not a simpler program.
+_NOT_VALUES = ("func", "type", "annotation", "returns", "bases", "decorator_list", "format_spec")
+_SIMPLEST = {"int": ["1"], "float": ["1"], "str": ["1", "'a'", "'ab'"], "bool": ["1", "0"]}
+
+
+def edited_sources(tree: ast.Module, literals: dict[int, str]) -> Iterator[str]:
+    """Each simpler program, boldest first. `literals` are values by place in `ast.walk`."""
+    nodes = list(ast.walk(tree))
+    values = {nodes[number]: literal for number, literal in literals.items()}
+    for edit in _edits(nodes, values):
+        before = [(node, field, getattr(node, field)) for node, field, _ in edit]
+        source = None
+        _apply(edit)
+        with contextlib.suppress(ValueError, AttributeError, IndexError):  # no source says that
+            source = ast.unparse(tree) + "\n"
+        _apply(before)
+        if source:
+            yield source
+
+
+def _apply(edit: Edit) -> None:
+    for node, field, value in edit:
+        setattr(node, field, value)
+
+
+def _edits(nodes: list[ast.AST], values: dict[ast.AST, str]) -> Iterator[Edit]:
+    blocks = [
+        (node, field, block)
+        for node in nodes
+        for field in _BLOCKS
+        if isinstance(block := getattr(node, field, None), list)
+    ]
+    for rewrite in (_shorter_blocks, _flatter_blocks):
+        for node, field, block in blocks:
+            for statements in rewrite(block):
+                filler = [ast.Pass()] if field == "body" else []
+                yield [(node, field, statements or filler)]
+    for node in nodes:
+        yield from _simpler_children(node, values)
+        yield from _fewer_parts(node)
+
+
+def _shorter_blocks(block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    if len(block) > 2:
+        yield from ([statement] for statement in block)
+        yield block[: len(block) // 2]
+    for index in reversed(range(len(block))):
+        yield block[:index] + block[index + 1 :]
+
+
+def _flatter_blocks(block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    for index, statement in enumerate(block):
+        clauses = [*getattr(statement, "handlers", ()), *getattr(statement, "cases", ())]
+        inner = [getattr(part, field, None) for part in (statement, *clauses) for field in _BLOCKS]
+        for replacement in filter(None, inner):
+            yield [*block[:index], *replacement, *block[index + 1 :]]
+    for index, statement in enumerate(block):
+        for expression in _values_in(statement):
+            for replacement in (printed(expression), ast.Expr(expression)):
+                yield [*block[:index], replacement, *block[index + 1 :]]
+
+
+def _values_in(node: ast.AST, depth: int = 1) -> Iterator[ast.expr]:
+    """The expressions that `node` reads, `depth` levels of expression down."""
+    for child in ast.iter_child_nodes(node):
+        is_read = isinstance(getattr(child, "ctx", ast.Load()), ast.Load)
+        is_callee = isinstance(node, ast.Call) and child is node.func
+        is_value = isinstance(child, ast.expr) and not isinstance(child, _PARTS)
+        if is_callee or not is_value:
+            yield from _values_in(child, depth)
+        elif is_read and isinstance(child, ast.expr):
+            yield child
+            if depth > 1:
+                yield from _values_in(child, depth - 1)
+
+
+def printed(expression: ast.expr) -> ast.stmt:
+    return ast.Expr(ast.Call(ast.Name("print", ast.Load()), [expression], []))
+
+
+def _simpler_children(node: ast.AST, values: dict[ast.AST, str]) -> Iterator[Edit]:
+    if isinstance(node, ast.JoinedStr | ast.pattern):
+        return
+    for field, child in ast.iter_fields(node):
+        if field in _NOT_VALUES:
+            continue
+        for simpler in _simpler(child, values) if isinstance(child, ast.expr) else ():
+            if field != "iter" or not isinstance(simpler, ast.Constant):
+                yield [(node, field, simpler)]
+        for index, item in enumerate(child if isinstance(child, list) else ()):
+            for simpler in _simpler(item, values) if isinstance(item, ast.expr) else ():
+                yield [(node, field, [*child[:index], simpler, *child[index + 1 :]])]
+
+
+def _simpler(node: ast.expr, values: dict[ast.AST, str]) -> Iterator[ast.expr]:
+    if isinstance(getattr(node, "ctx", None), ast.Store):
+        if isinstance(node, ast.Starred):
+            yield node.value
+        elif isinstance(node, ast.Tuple | ast.List):
+            yield from node.elts
+            yield ast.Tuple(node.elts, ast.Store())
+        return
+    if isinstance(node, ast.Constant):
+        literals = _SIMPLEST.get(type(node.value).__name__, [])
+    elif isinstance(node, ast.Name):
+        literals = [values[node], "1"] if node in values else ["1"]
+    else:
+        literals = ["1", values[node]] if node in values else ["1", "[1]", "(1, 2)", "'a'"]
+    yield from (ast.parse(literal, mode="eval").body for literal in literals)
+    yield from _values_in(node, depth=2)
+
+
+def _fewer_parts(node: ast.AST) -> Iterator[Edit]:
+    def without(index: int, *places: tuple[ast.AST, str]) -> Edit:
+        parts = [(owner, field, getattr(owner, field)) for owner, field in places]
+        return [(owner, field, items[:index] + items[index + 1 :]) for owner, field, items in parts]
+
+    together: list[tuple[ast.AST, str]] = []
+    match node:
+        case ast.Dict():
+            together = [(node, "keys"), (node, "values")]
+        case ast.Compare():
+            together = [(node, "ops"), (node, "comparators")]
+        case ast.arguments():
+            together = [(node, "kwonlyargs"), (node, "kw_defaults")]
+            if node.defaults:
+                yield [(node, "args", node.args[:-1]), (node, "defaults", node.defaults[:-1])]
+            if node.posonlyargs:
+                yield [(node, "args", node.posonlyargs + node.args), (node, "posonlyargs", [])]
+        case ast.Assign(
+            targets=[ast.Tuple() | ast.List() as target], value=ast.Tuple() | ast.List()
+        ):
+            together = [(target, "elts"), (node.value, "elts")]
+        case ast.arg():
+            yield [(node, "annotation", None)]
+        case ast.ExceptHandler():
+            yield [(node, "name", None)]
+        case ast.FormattedValue():
+            yield [(node, "conversion", -1)]
+    sequences = [[(node, field)] for field in _SEQUENCES if not isinstance(node, ast.Dict)]
+    for places in filter(None, [together, *sequences]):
+        items = getattr(*places[0], None)
+        if isinstance(items, list) and len(items) > _fewest(*places[0]):
+            yield from (without(index, *places) for index in range(len(items)))
+    yield from ([(node, field, None)] for field in _OPTIONAL if getattr(node, field, None))
+
+
+def _fewest(node: ast.AST, field: str) -> int:
+    """`first, *rest = [1, 2]` shows a bug better than `*rest, = []`, so some parts stay."""
+    if isinstance(node, ast.Tuple | ast.List):
+        return 2 if isinstance(node.ctx, ast.Store) else 1
+    is_print = isinstance(node, ast.Call) and ast.unparse(node.func) == "print" and field == "args"
+    return 1 if is_print or isinstance(node, ast.Dict | ast.Set) else 0

@@ -1,0 +1,241 @@
+"""`CodeAgent`: configuration only. All state lives in the run."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, fields
+from functools import cached_property, partial
+from typing import Any, Protocol, Unpack
+
+from earnest.agent import _sub_agent
+from earnest.agent._active import Driver
+from earnest.agent._answers import Check, as_functions
+from earnest.agent._context import smallest_request
+from earnest.agent._conversation import Conversation
+from earnest.agent._inputs import Task, checked_budget
+from earnest.agent._paused import Memory
+from earnest.agent._prompt import system_prompt
+from earnest.agent._resume import ResumeOptions, resume
+from earnest.agent._runner import Runner
+from earnest.agent._start import run_alone
+from earnest.core._backend import Approver, Backend
+from earnest.core._errors import UsageError
+from earnest.core._events import Listener
+from earnest.core._policy import Policy
+from earnest.core._runs import Budget, Run
+from earnest.core._scope import run_in_thread
+from earnest.core._text import shorten
+from earnest.models import Model, load_model
+from earnest.tools._faults import warn_about_faults
+from earnest.tools._tool import Tool, as_tools
+
+_REPLY_TOKENS = 2_048
+
+
+class BackendFactory(Protocol):
+    def __call__(
+        self, policy: Policy, tools: Sequence[Tool[..., Any]], /, *, preload: Sequence[str]
+    ) -> Backend: ...
+
+
+def _kernel_sandbox(
+    policy: Policy, tools: Sequence[Tool[..., Any]], /, *, preload: Sequence[str]
+) -> Backend:
+    from earnest.sandbox._session import Session
+
+    return Session(policy, tools, preload=preload)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CodeAgent(Runner):
+    """A model that works on tasks by writing Python. One agent serves many runs at once.
+
+    Args:
+        model: `provider:name`, `local:REPO_OR_FOLDER` or a `Model`. By default `EARNEST_MODEL`,
+            else the default local model.
+        tools: Functions that the code can call.
+        instructions: Added to the system prompt.
+        policy: What the code may do.
+        budget: What each run may spend.
+        context_tokens: The largest request to send.
+        approver: Says whether a call that needs approval may be made. Without one, the run ends
+            as `awaiting_approval`.
+        store: The path of a SQLite file in which to keep runs.
+        name: What stored runs and events call this agent.
+        listeners: Each is called with every event. Their exceptions are logged, never raised.
+        preload: Modules to import ahead of time, so that the code's own import is free.
+        checks: Functions that may reject an answer, as for `run`.
+        repeats_to_warn: The occurrence of a failure or step at which the model is told of it.
+        repeats_to_stop: The occurrence, with no progress between, that ends a run as `stuck`.
+        snapshot_bytes: The most that is saved of a run's variables and files, for resuming.
+        backend: Makes the sandbox of a run.
+
+    Raises:
+        UsageError: An argument cannot be used.
+    """
+
+    model: str | Model | None = None
+    tools: Sequence[Callable[..., Any]] = ()
+    _: KW_ONLY
+    instructions: str = ""
+    policy: Policy = field(default_factory=Policy)
+    budget: Budget = field(default_factory=Budget)
+    context_tokens: int = 32_000
+    approver: Approver | None = None
+    store: str | os.PathLike[str] | None = None
+    name: str = "agent"
+    listeners: Sequence[Listener] = ()
+    preload: Sequence[str] = ()
+    checks: Sequence[Check] = ()
+    repeats_to_warn: int | None = 2
+    repeats_to_stop: int | None = 3
+    snapshot_bytes: int = 256 * 2**20
+    backend: BackendFactory = _kernel_sandbox
+
+    _model: Model = field(init=False)
+    _tools: tuple[Tool[..., Any], ...] = field(init=False)
+    _memory: Memory = field(init=False, default_factory=Memory)
+
+    def __post_init__(self) -> None:
+        tools = as_tools(self.tools or ())
+        vars(self).update(
+            tools=tools,
+            _tools=tools,
+            _model=load_model(self.model),
+            instructions=self.instructions or "",
+            policy=self.policy or Policy(),
+            budget=checked_budget(self.budget) or Budget(),
+            store=_store_path(self.store),
+            listeners=as_functions("listeners", self.listeners),
+            checks=as_functions("checks", self.checks),
+            preload=_module_names(self.preload),
+        )
+        _check_settings(self)
+        warn_about_faults(tools)
+
+    def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
+        """Continue a run that did not answer. No step or finished tool call is run again.
+
+        Args:
+            run_id: Its id. With a store, the start of the id or `last` will do.
+            approve: Ids of pending calls to make.
+            deny: Ids of pending calls to refuse. Any left undecided go to the `approver`.
+            budget: What the run may spend from here on. By default, what it had left.
+            output_type: Needed again only if it cannot be found by its name.
+            checks: Needed again if the stored run had its own.
+
+        Raises:
+            UsageError: The run is unknown, answered or running, or needs a decision or a budget.
+                It is left as it was.
+        """
+        return resume(self, run_id, options, Driver())
+
+    async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
+        """As `resume`, without blocking the event loop."""
+        return await run_in_thread(lambda scope: resume(self, run_id, options, Driver(scope)))
+
+    def conversation(self, *, resume: str | None = None) -> Conversation:
+        """Runs that share history and variables. Use it in a `with` block.
+
+        `resume` names a stored conversation, by its id or that of any of its runs.
+        """
+        return Conversation(self, resume)
+
+    def as_tool(
+        self, name: str | None = None, description: str = "", *, output_type: Any = None
+    ) -> Tool[..., Any]:
+        """This agent as a tool, `name(task, variables=None)`, that returns its answer.
+
+        Its runs count against the caller's budget, and their events nest in the caller's.
+        """
+        return _sub_agent.as_tool(self, name or self.name, description, output_type)
+
+    def __repr__(self) -> str:
+        tools = [tool.name for tool in self._tools]
+        return f"CodeAgent(name={self.name!r}, model={self._model.name!r}, tools={tools})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(
+            type(self), **{f.name: vars(self)[f.name] for f in fields(self) if f.init}
+        ), ()
+
+    def _run(self, task: Task, driver: Driver) -> Run:
+        return run_alone(self, task, driver)
+
+    @cached_property
+    def _system_prompt(self) -> str:
+        return system_prompt(self._tools, self.policy, self.instructions)
+
+    @cached_property
+    def _sub_agents(self) -> dict[str, "CodeAgent"]:
+        return {t.name: agent for t in self._tools if (agent := _sub_agent.agent_behind(t))}
+
+    @property
+    def _sees(self) -> bool:
+        return bool(getattr(self._model, "vision", False))
+
+    @property
+    def _context_limit(self) -> int:
+        """A model's own context must also hold its reply."""
+        window: int | None = getattr(self._model, "context_tokens", None)
+        if not window:
+            return self.context_tokens
+        return min(self.context_tokens, window - min(_REPLY_TOKENS, window // 4))
+
+    def _require_room(self, images: int) -> None:
+        needed = smallest_request(self._system_prompt, images)
+        if needed > self._context_limit:
+            ours = self._context_limit == self.context_tokens
+            holder = "`context_tokens` is" if ours else "the model's context leaves"
+            parts = "instructions, tools and images" if images else "instructions and tools"
+            raise UsageError(
+                f"With its {parts}, a request needs about {needed:,} tokens, and {holder} "
+                f"{self._context_limit:,}."
+            )
+
+    def _unpriced_model(self) -> str | None:
+        if not getattr(self._model, "priced", False):
+            return self._model.name
+        return next(filter(None, map(CodeAgent._unpriced_model, self._sub_agents.values())), None)
+
+
+def _store_path(store: object) -> str | None:
+    """Absolute, so that a later change of directory does not split the runs between two files."""
+    if store is None:
+        return None
+    if not isinstance(store, str | os.PathLike) or not os.fspath(store):
+        raise UsageError(f"`store` must be the path of a file, not {shorten(repr(store), 80)}.")
+    return os.path.abspath(os.path.expanduser(store))
+
+
+def _module_names(preload: Any) -> tuple[str, ...]:
+    if not isinstance(preload, list | tuple) or not all(isinstance(n, str) for n in preload):
+        raise UsageError(f"`preload` must be a list of module names, not {preload!r}.")
+    return tuple(preload)
+
+
+def _check_settings(agent: CodeAgent) -> None:
+    def whole(value: object, least: int) -> bool:
+        return type(value) is int and value >= least
+
+    count = "a whole number from 2, or None"
+    wanted = {
+        "instructions": (isinstance(agent.instructions, str), "text"),
+        "name": (isinstance(agent.name, str) and agent.name.strip(), "text that is not empty"),
+        "policy": (isinstance(agent.policy, Policy), "a Policy"),
+        "approver": (agent.approver is None or callable(agent.approver), "a function"),
+        "backend": (callable(agent.backend), "a function"),
+        "context_tokens": (whole(agent.context_tokens, 1), "a whole number above 0"),
+        "snapshot_bytes": (whole(agent.snapshot_bytes, 1), "a whole number above 0"),
+        "repeats_to_warn": (
+            agent.repeats_to_warn is None or whole(agent.repeats_to_warn, 2),
+            count,
+        ),
+        "repeats_to_stop": (
+            agent.repeats_to_stop is None or whole(agent.repeats_to_stop, 2),
+            count,
+        ),
+    }
+    for name, (is_valid, what) in wanted.items():
+        if not is_valid:
+            given = shorten(repr(getattr(agent, name)), 80)
+            raise UsageError(f"`{name}` must be {what}, not {given}.")

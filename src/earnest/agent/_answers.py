@@ -1,0 +1,122 @@
+"""What counts as an answer, and reasons to doubt one."""
+
+import typing
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from earnest.core._backend import AnswerRejected
+from earnest.core._errors import UsageError
+from earnest.core._results import CallStatus, ToolCall
+from earnest.core._runs import Step
+from earnest.core._scope import Scope
+from earnest.core._text import counted, shorten
+from earnest.tools._stubs import describe_type
+from earnest.tools._tool import Tool
+from earnest.tools._validation import ToolArgumentError
+
+Check = Callable[[Any], Any]
+
+
+class AnswerRules:
+    """The type that an answer must have, and the user's own checks of it."""
+
+    def __init__(self, output_type: Any = None, checks: Iterable[Check] = ()) -> None:
+        self.output_type = output_type
+        self.checks = as_functions("checks", checks)
+        self._typed = None if output_type is None else _typed_parameter(output_type)
+
+    def describe(self) -> str:
+        if self._typed is None:
+            return ""
+        name, _, classes = describe_type(self.output_type).partition("\n\n")
+        wanted = f"The value for final_answer must be of type {name}."
+        if not classes:
+            return wanted
+        return f"{wanted} Give a class as a dict of its fields.\n```python\n{classes}\n```"
+
+    def accept(self, value: Any, more_checks: Sequence[Check], scope: Scope) -> Any:
+        """The validated answer. Raises `AnswerRejected` with the reason."""
+        value = self.typed(value)
+        for check in (*more_checks, *self.checks):
+            if reason := _objection(check, value, scope):
+                raise AnswerRejected(shorten(reason, 2000))
+        return value
+
+    def typed(self, value: Any) -> Any:
+        if self._typed is None:
+            return value
+        try:
+            return self._typed._validate([value], {})["value"]
+        except ToolArgumentError as error:
+            raise AnswerRejected(str(error).removeprefix(f"{self._typed.name}(): ")) from None
+
+
+def as_functions(name: str, functions: Any) -> tuple[Callable[..., Any], ...]:
+    listed = tuple(functions) if isinstance(functions, Iterable) else None
+    if listed is None or not all(map(callable, listed)):
+        raise UsageError(
+            f"`{name}` must be a list of functions, not {shorten(repr(functions), 80)}."
+        )
+    return listed
+
+
+def _typed_parameter(output_type: Any) -> Tool[..., Any]:
+    """An answer is validated just as a tool's argument is, so neither is changed silently."""
+
+    def answer(value: Any) -> None: ...
+
+    is_construct = type(output_type).__module__.startswith("typing")
+    if not (isinstance(output_type, type) or typing.get_origin(output_type) or is_construct):
+        raise UsageError(f"`output_type` must be a type, not {shorten(repr(output_type), 80)}.")
+    answer.__annotations__["value"] = output_type
+    typed = Tool(answer)
+    try:
+        typed.spec  # noqa: B018 (builds the validator)
+    except UsageError as error:
+        cause = shorten(str(error.__cause__ or error), 300)
+        raise UsageError(f"`output_type` cannot be validated: {cause}") from error
+    return typed
+
+
+def _objection(check: Check, value: Any, scope: Scope) -> str | None:
+    name = getattr(check, "__name__", "<lambda>")
+    label = "A check" if name == "<lambda>" else f"The check `{name}`"
+    try:
+        verdict = scope.resolve(lambda: check(value))
+        if isinstance(verdict, str) and verdict:
+            return verdict
+        if verdict is None or verdict:
+            return None
+    except (ValueError, AssertionError) as error:
+        if str(error):
+            return str(error)
+    except Exception as error:  # most likely the answer lacks what the check looks at
+        return f"{label} raised {type(error).__name__}: {error}"
+    purpose = (check.__doc__ or "") if hasattr(check, "__name__") else ""
+    return f"{label} rejected this answer. {purpose}"
+
+
+def tool_warnings(steps: Iterable[Step]) -> list[str]:
+    """One warning for each tool that was tried and never once succeeded."""
+    attempts: dict[str, list[ToolCall]] = {}
+    for step in steps:
+        for call in step.result.calls if step.result else ():
+            attempts.setdefault(call.name, []).append(call)
+    return [
+        f"The tool `{name}` was tried {counted(len(calls), 'time')} and never succeeded, so the "
+        f"answer cannot rest on it. The last call {_ending(calls[-1])}"
+        for name, calls in attempts.items()
+        if name != "final_answer" and all(call.status is not CallStatus.OK for call in calls)
+    ]
+
+
+def _ending(call: ToolCall) -> str:
+    match call.status:
+        case CallStatus.ERROR:
+            return shorten(f"raised {call.error_type}: {call.error}", 200)
+        case CallStatus.INVALID:
+            return shorten(f"had wrong arguments: {call.error}", 200)
+        case CallStatus.REFUSED | CallStatus.PENDING:
+            return "was not approved."
+        case _:
+            return "has an unknown outcome: it may have taken effect."

@@ -1,0 +1,128 @@
+"""Getting the next reply, within the context and the budget."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from earnest.agent._active import ActiveRun
+from earnest.agent._budget import Allowance, OutOfBudget
+from earnest.agent._reply import STOP_SEQUENCES
+from earnest.core._errors import Cancelled, EarnestError
+from earnest.core._events import ModelRequested, Token
+from earnest.core._messages import Message, Reply
+from earnest.core._scope import Scope
+from earnest.core._text import counted
+from earnest.models._model import ContextLengthError, ModelError, Request
+from earnest.models._tokens import estimate_usage
+
+_SHRINK = 0.6
+_MOST_CORRECTION = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    reply: Reply
+    prompt_size: int
+    last_of: str | None
+    """The budget that makes this the last step, if one does."""
+
+
+def ask(run: ActiveRun, number: int) -> Asked:
+    """Raises `ModelError`, or `OutOfBudget` if the request cannot be afforded."""
+    transcript = run.workspace.transcript
+    transcript.fit(_limit(run))
+    allowance = run.meter.allowance(transcript.tokens)
+    transcript.set_notice(allowance.notice)
+    _fit(run, allowance)
+    run.meter.count_step()
+    while True:
+        messages, size = transcript.messages(), transcript.tokens
+        run.record(ModelRequested, step=number, messages=messages)
+        started = time.monotonic()
+        try:
+            reply = _complete(run, number, messages, allowance)
+        except ContextLengthError as error:
+            transcript.fit(int(size * _SHRINK))
+            if transcript.tokens >= size:
+                raise ModelError(f"{error} The request cannot be made any smaller.") from error
+            transcript.limit = max(int(size * _SHRINK), transcript.tokens)
+            _token(run, number, "", restart=True)
+        else:
+            run.meter.charge(reply.usage, size, time.monotonic() - started)
+            return Asked(reply, sum(len(message.text) for message in messages), allowance.last_of)
+
+
+def _limit(run: ActiveRun) -> int:
+    """The context in estimated tokens, which is less where the provider counts more than we do."""
+    return int(run.workspace.transcript.limit / min(max(run.meter.scale, 1), _MOST_CORRECTION))
+
+
+def _fit(run: ActiveRun, allowance: Allowance) -> None:
+    transcript = run.workspace.transcript
+    transcript.fit(int(min(_limit(run), allowance.prompt_tokens)))
+    if transcript.tokens > allowance.prompt_tokens:
+        budget = run.meter.describe(allowance.scarcest)
+        needed = counted(int(transcript.tokens * run.meter.scale), "token")
+        raise OutOfBudget(f"{budget} has too little left for a request of about {needed}.")
+    if transcript.tokens > transcript.ceiling:
+        raise ModelError(
+            f"The request cannot be cut below {transcript.tokens:,} tokens, and the context "
+            f"holds {transcript.ceiling:,}. Raise `context_tokens`."
+        )
+
+
+def _complete(
+    run: ActiveRun, number: int, messages: tuple[Message, ...], allowance: Allowance
+) -> Reply:
+    model = run.agent._model
+    try:
+        with _until_deadline(run) as scope:
+            request = Request(
+                messages=messages,
+                stop=STOP_SEQUENCES,
+                max_tokens=allowance.max_tokens,
+                on_token=lambda text: _token(run, number, text),
+                on_restart=lambda: _token(run, number, "", restart=True),
+                scope=scope,
+            )
+            reply = model.complete(request)
+    except (EarnestError, OutOfBudget):
+        raise
+    except Exception as error:
+        message = f"The model `{model.name}` raised {type(error).__name__}: {error}"
+        raise ModelError(message) from error
+    if not isinstance(reply, Reply):
+        raise ModelError(f"The model `{model.name}` returned {type(reply).__name__}, not a Reply.")
+    if reply.usage.total_tokens:
+        return reply
+    usage = estimate_usage(messages, reply.text or "")
+    return replace(reply, usage=replace(usage, usd=reply.usage.usd))
+
+
+def _token(run: ActiveRun, number: int, text: str, *, restart: bool = False) -> None:
+    if run.journal.listeners:
+        token = Token(run_id=run.id, depth=run.depth, step=number, text=text, restart=restart)
+        run.journal.apply(token)
+
+
+@contextlib.contextmanager
+def _until_deadline(run: ActiveRun) -> Iterator[Scope]:
+    """A scope that is cancelled with the run's, and also when the time is up."""
+    if not run.meter.limits("seconds"):
+        yield run.scope
+        return
+    scope = Scope(run.scope.loop)
+    timer = threading.Timer(min(run.meter.left("seconds"), threading.TIMEOUT_MAX), scope.cancel)
+    timer.daemon = True
+    timer.start()
+    try:
+        with run.scope.on_cancel(scope.cancel):
+            yield scope
+    except Cancelled:
+        run.scope.check()
+        budget = run.meter.describe("seconds")
+        raise OutOfBudget(f"{budget} ran out while the model was replying.") from None
+    finally:
+        timer.cancel()

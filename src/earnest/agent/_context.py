@@ -1,0 +1,209 @@
+"""The messages of the next request, kept within a size and stable enough to be cached."""
+
+import secrets
+from dataclasses import dataclass, field
+
+from earnest.agent._summary import Summary
+from earnest.core._backend import Backend
+from earnest.core._errors import EarnestError
+from earnest.core._messages import Image, Message
+from earnest.core._runs import Step
+from earnest.core._text import clip
+from earnest.models._tokens import estimate_tokens
+from earnest_guest.preview import preview
+
+_IMAGE_TOKENS = 1_600  # about the most that providers charge for one
+_FRAMING_TOKENS = 5
+_SHORTEST_CUT = 60
+
+# Every request sends the steps in view again, so they get only a share of the context.
+_WINDOW_SHARE = 6
+_SMALLEST_WINDOW = 5_000
+_FEWEST_STEPS_IN_A_BLOCK = 6
+
+
+class _Text:
+    """Text that can be cut down, leaving the whole where code can read it."""
+
+    def __init__(self, whole: str) -> None:
+        # No provider accepts a lone surrogate.
+        self.whole = self.shown = whole.encode(errors="backslashreplace").decode()
+        self.tokens = estimate_tokens(self.shown) + _FRAMING_TOKENS if whole else 0
+        self._path: str | None = None
+
+    def cut(self, tokens: int, backend: Backend) -> None:
+        tokens = max(tokens, _SHORTEST_CUT)
+        while self.tokens > tokens:
+            self._path = self._path or _keep(backend, "message", self.whole)
+            length = int(len(self.shown) * tokens / self.tokens * 0.97)
+            self.shown = clip(self.whole, length, whole_at=self._path)
+            self.tokens = estimate_tokens(self.shown) + _FRAMING_TOKENS
+
+
+@dataclass(eq=False)
+class _Entry:
+    """A task, a note or a step: what the model replied, if anything, and what it was told."""
+
+    told: _Text
+    reply: _Text = field(default_factory=lambda: _Text(""))
+    images: tuple[Image, ...] = ()
+    step: int | None = None
+    notice: _Text = field(default_factory=lambda: _Text(""))
+
+    @property
+    def tokens(self) -> int:
+        texts = self.told.tokens + self.reply.tokens + self.notice.tokens
+        return texts + len(self.images) * _IMAGE_TOKENS
+
+
+class Transcript:
+    """What the model sees of a run or a conversation.
+
+    Requests only grow at the end, until a block of old steps is folded into a summary at once.
+    """
+
+    def __init__(self, system: str, limit: int, backend: Backend) -> None:
+        self.ceiling = self.limit = limit
+        """The most tokens in a request. `limit` falls when a provider refuses one as too long."""
+        self._system = _Text(system)
+        self._backend = backend
+        self._summary = Summary()
+        self._head: list[_Entry] = []
+        self._recent: list[_Entry] = []
+        self._task = _Entry(_Text(""))
+        self._note: _Entry | None = None
+        self._answer: str | None = None
+        self._folded_through = 0
+        self._archives: list[str] = []
+
+    @property
+    def tokens(self) -> int:
+        return self._system.tokens + _total(self._head) + _total(self._recent)
+
+    @property
+    def task_was_cut(self) -> bool:
+        return self._task.told.shown != self._task.told.whole
+
+    @property
+    def output_characters(self) -> int:
+        """How much of a step's output the model is shown."""
+        return min(max((self.limit - self._system.tokens) // 4, 400), 50_000)
+
+    def add_task(self, text: str, images: tuple[Image, ...] = ()) -> None:
+        if self._task.told.whole:
+            self._summary.add_finished_turn(self._task.told.whole, self._answer)
+        self._task, self._answer = _Entry(_Text(text), images=images), None
+        self._recent.append(self._task)
+
+    def add_note(self, text: str) -> None:
+        """Tell the model something that stays in view until the next note."""
+        self._note = _Entry(_Text(text))
+        self._recent.append(self._note)
+
+    def add_step(self, step: Step, reply: str, images: tuple[Image, ...] = ()) -> None:
+        said = _Text(reply if reply.strip() else "(empty reply)")
+        self._recent.append(_Entry(_Text(step.observation), said, images, step.number))
+        self._summary.add_step(step)
+        if step.result and step.result.answered:
+            self._answer = preview(step.result.answer, 500)
+
+    def set_notice(self, text: str) -> None:
+        """End the next request with `text`. It stays in that place, so that the prefix holds."""
+        self._recent[-1].notice = _Text(text)
+
+    def fit(self, limit: int) -> None:
+        """Compact if it is due, and come as close to `limit` tokens as can be done."""
+        room = limit - self._system.tokens
+        window = min(room, max(self.limit // _WINDOW_SHARE, _SMALLEST_WINDOW))
+        history = [entry for entry in self._recent if entry is not self._task]
+        due = len(history) > _FEWEST_STEPS_IN_A_BLOCK and _total(history) > window
+        if due or self.tokens > limit:
+            self._fold(room, window)
+            self._cut(limit)
+
+    def messages(self) -> tuple[Message, ...]:
+        messages = [Message("system", self._system.shown)]
+        for entry in self._head + self._recent:
+            if entry.reply.shown:
+                messages.append(Message("assistant", entry.reply.shown))
+            texts, images = [entry.told.shown, entry.notice.shown], entry.images
+            if messages[-1].role == "user":  # some providers insist that the roles alternate
+                before = messages.pop()
+                texts, images = [before.text, *texts], before.images + images
+            messages.append(Message("user", "\n\n".join(filter(None, texts)), images))
+        return tuple(messages)
+
+    def _fold(self, room: int, window: int) -> None:
+        """Move all but the newest entries out of view, and write the summary afresh."""
+        kept = [self._recent.pop()]
+        while self._recent:
+            has_step = any(entry.step for entry in kept)
+            if _total(kept) + self._recent[-1].tokens > (window // 4 if has_step else room // 3):
+                break
+            kept.insert(0, self._recent.pop())
+        folded, self._recent = self._recent, kept
+        self._archive(folded)
+
+        task = [] if self._task in kept else [self._task]
+        note = [] if self._note is None or self._note in kept else [self._note]
+        for entry in task + note:
+            entry.notice = _Text("")
+        share = min(max(room - self._task.tokens, 0) // 3, window)
+        turns = _Entry(_Text(self._summary.earlier_turns(share // 2)))
+        steps = _Entry(_Text(self._earlier_steps(share // 2 if turns.tokens else share)))
+        self._head = [entry for entry in (turns, *task, steps, *note) if entry.tokens]
+
+    def _archive(self, folded: list[_Entry]) -> None:
+        numbers = [entry.step for entry in folded if entry.step]
+        if numbers:
+            self._folded_through = numbers[-1]
+            text = "\n\n".join(t.whole for e in folded for t in (e.reply, e.told) if t.whole)
+            if path := _keep(self._backend, f"steps-{numbers[0]}-{numbers[-1]}", text):
+                self._archives.append(path)
+
+    def _earlier_steps(self, tokens: int) -> str:
+        if not self._folded_through:
+            return ""
+        title = f"Steps up to {self._folded_through} are no longer shown."
+        if self._archives:
+            others = " and the files beside it" if len(self._archives) > 1 else ""
+            title += f" Code can read them in {self._archives[-1]}{others}."
+        variables = self._backend.variables()
+        return f"{title}\n{self._summary.earlier_steps(self._folded_through, variables, tokens)}"
+
+    def _cut(self, limit: int) -> None:
+        """Give up the least needed first: figures, then long texts, and the task last."""
+        room = limit - self._system.tokens
+        task = self._task
+        others = [entry for entry in self._head + self._recent if entry is not task]
+        for entry in others:
+            while entry.images and self.tokens > limit:
+                entry.images = entry.images[:-1]
+                entry.told = _Text(f"{entry.told.whole}\nA figure did not fit and is not shown.")
+        texts = [text for entry in others for text in (entry.told, entry.reply)]
+        ceiling = max(room - task.tokens, 0)
+        while self.tokens > limit and ceiling > _SHORTEST_CUT:
+            ceiling = ceiling * 3 // 4
+            for text in texts:
+                text.cut(ceiling, self._backend)
+        if self.tokens > limit:
+            task.told.cut(room // 2 - len(task.images) * _IMAGE_TOKENS, self._backend)
+            for text in texts:
+                text.cut(max(limit - self.tokens + text.tokens, room // 8), self._backend)
+
+
+def smallest_request(system: str, images: int) -> int:
+    """The tokens that a request needs, however hard it is cut."""
+    return _Text(system).tokens + images * _IMAGE_TOKENS + 5 * _SHORTEST_CUT
+
+
+def _total(entries: list[_Entry]) -> int:
+    return sum(entry.tokens for entry in entries)
+
+
+def _keep(backend: Backend, name: str, text: str) -> str | None:
+    try:
+        # The suffix keeps clear of the files that a resumed run brings back.
+        return backend.keep_text(f"{name}-{secrets.token_hex(2)}.txt", text)
+    except (EarnestError, OSError):  # a full scratch folder must not end the run
+        return None

@@ -1,0 +1,58 @@
+"""The loop: ask, run, observe, until an answer or a reason to stop."""
+
+from dataclasses import replace
+
+from earnest.agent._active import ActiveRun
+from earnest.agent._asking import ask
+from earnest.agent._budget import OutOfBudget
+from earnest.agent._ending import Ending
+from earnest.agent._inputs import pictures_among
+from earnest.agent._prompt import observation
+from earnest.agent._reply import parse_reply
+from earnest.core._events import ModelReplied, StepFinished
+from earnest.core._runs import RunStatus, Step
+
+
+def take_steps(run: ActiveRun) -> Ending:
+    """Raises `OutOfBudget`, `ModelError`, `StoreError` or `Cancelled`."""
+    backend, transcript, meter = run.workspace.backend, run.workspace.transcript, run.meter
+    while True:
+        run.scope.check()
+        number, timer = run.workspace.last_step + 1, meter.stopwatch()
+        asked = ask(run, number)
+        reply = asked.reply
+        parsed = parse_reply(reply.text, reply.finish_reason)
+        run.record(ModelReplied, step=number, reply=reply, code=parsed.code)
+
+        run.scope.check()
+        result = None if parsed.code is None else backend.run(parsed.code, run.step_options(number))
+        step = Step(
+            number=number,
+            reply=reply.text or "",
+            finish_reason=reply.finish_reason,
+            code=parsed.code,
+            result=result,
+            problem=parsed.problem,
+            usage=reply.usage,
+            prompt_size=asked.prompt_size,
+            started=timer.started,
+            seconds=timer.read(),
+        )
+        verdict = run.repeats.judge(step, backend.variables)
+        told = observation(step, parsed.note, verdict.warning)
+        step = replace(step, repeats=verdict.repeats, observation=told)
+        if result and (run.workspace.conversation_id or not result.answered):
+            run.request_snapshot()
+        run.record(StepFinished, step=step)
+        figures = pictures_among(result.output_files) if result and run.agent._sees else ()
+        transcript.add_step(step, parsed.kept_text, figures)
+
+        if result and result.answered:
+            at_limit = bool(asked.last_of or meter.exhausted())
+            return Ending(RunStatus.ANSWERED, answer=result.answer, at_limit=at_limit)
+        if pending := run.history.pending:
+            return Ending.awaiting(pending)
+        if verdict.stuck:
+            return Ending(RunStatus.STUCK, verdict.stuck)
+        if name := meter.exhausted() or asked.last_of:
+            raise OutOfBudget(f"{meter.describe(name)} allows no step after step {number}.")

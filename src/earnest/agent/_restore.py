@@ -1,0 +1,122 @@
+"""Rebuilding a sandbox and a transcript from what was kept, and saying what was not."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from earnest.agent._budget import Spent
+from earnest.agent._history import PROCESS_STOPPED, History
+from earnest.agent._paused import Paused
+from earnest.agent._prompt import call_outcome, task_message
+from earnest.agent._reply import parse_reply
+from earnest.agent._workspace import Workspace
+from earnest.core._backend import Snapshot, Variable
+from earnest.core._results import CallStatus, ToolCall
+from earnest.core._runs import Run
+from earnest.core._text import clip, shorten
+
+if TYPE_CHECKING:
+    from earnest.store._journal import Journal as StoreJournal
+
+_MOST_CALLS_TOLD = 20
+
+
+def read_paused(store: "StoreJournal", run: Run) -> Paused:
+    """`run` as the store has it, with every turn of its conversation."""
+    conversation = run.setup.conversation_id
+    ids = (
+        [turn.id for turn in store.list(conversation_id=conversation)] if conversation else [run.id]
+    )
+    turns = [_read_history(store, run_id) for run_id in reversed(ids)]
+    steps = len(run.steps) + _sub_agent_steps(store, run.id)
+    spent = Spent(steps, run.usage, sum(step.seconds for step in run.steps))
+    return Paused(turns, store.load_snapshot(ids[0]), spent, rules=None)
+
+
+def _read_history(store: "StoreJournal", run_id: str) -> History:
+    history = History.of(store.events(run_id))
+    history.close_step(PROCESS_STOPPED)
+    return history
+
+
+def _sub_agent_steps(store: "StoreJournal", run_id: str) -> int:
+    children = store.list(parent_id=run_id)
+    return sum(child.steps + _sub_agent_steps(store, child.id) for child in children)
+
+
+def restore(workspace: Workspace, paused: Paused, answer_format: str = "") -> str:
+    """Fill a new workspace, and return what the model should be told about it."""
+    workspace.turns = list(paused.turns)
+    snapshot = paused.snapshot
+    lost = workspace.backend.restore(snapshot) if snapshot else ()
+    files = _bring_back_inputs(workspace, snapshot)
+    for turn in paused.turns:
+        _replay(workspace, turn, answer_format if turn is paused.turns[-1] else "")
+
+    variables = workspace.backend.variables()
+    table = "\n".join(f"- {variable.name}: {variable.summary}" for variable in variables)
+    sections = [
+        "The work was paused, and goes on in a new sandbox. No earlier step was run again.",
+        _age(paused),
+        f"Variables that came back:\n{clip(table, 2000)}" if table else "",
+        f"Did not come back: {clip('; '.join(lost), 1500)}" if lost else "",
+        *files,
+        *_unknown_calls(paused.turns[-1]),
+    ]
+    return "\n".join(filter(None, sections))
+
+
+def result_variable(call: ToolCall, taken: Iterable[Variable]) -> str:
+    names = {variable.name for variable in taken}
+    numbered = (f"{call.name}_result_{number}" for number in itertools.count(2))
+    candidates = itertools.chain([f"{call.name}_result"], numbered)
+    return next(name for name in candidates if name not in names)
+
+
+def _replay(workspace: Workspace, turn: History, answer_format: str) -> None:
+    transcript = workspace.transcript
+    names = [os.path.basename(path) for path in turn.setup.files]
+    images = turn.images if workspace.agent._sees else ()
+    transcript.add_task(task_message(turn.setup.task, names, {}, answer_format), images)
+    for step in turn.steps:
+        transcript.add_step(step, parse_reply(step.reply, step.finish_reason).kept_text)
+        if settled := turn.settled.get(step.number):
+            transcript.add_note("\n".join(map(call_outcome, settled.values())))
+
+
+def _age(paused: Paused) -> str:
+    """Which steps' effects the snapshot lacks."""
+    saved = paused.snapshot.step if paused.snapshot else 0
+    ran = [step.number for turn in paused.turns for step in turn.steps if step.result]
+    missing = [number for number in ran if number > saved]
+    if paused.snapshot is None:
+        effects = " Their tool calls still took effect." if missing else ""
+        return f"No variables, imports or files of earlier steps came back.{effects}"
+    if not missing:
+        return "Variables, functions, imports and files are back, apart from any named below."
+    span = f"step {missing[0]}" if len(missing) == 1 else f"steps {missing[0]} to {missing[-1]}"
+    return (
+        f"Variables and files are as they were before step {missing[0]}. What {span} assigned or "
+        "wrote did not come back, but any tool calls made there still took effect."
+    )
+
+
+def _bring_back_inputs(workspace: Workspace, snapshot: Snapshot | None) -> list[str]:
+    """Copy in again the input files that the snapshot does not hold."""
+    held = {name.partition("/")[0] for name in snapshot.files} if snapshot else set()
+    paths = [Path(path) for turn in workspace.turns for path in turn.setup.files]
+    absent = {path.name: path for path in paths if path.name not in held}
+    return [
+        f"The input {workspace.backend.add_file(path)!r} was copied in afresh from its original."
+        if path.exists()
+        else f"The input {name!r} did not come back."
+        for name, path in absent.items()
+    ]
+
+
+def _unknown_calls(turn: History) -> list[str]:
+    calls = [call for step in turn.steps if step.result for call in step.result.calls]
+    unknown = [call for call in calls if call.status is CallStatus.UNKNOWN]
+    return [shorten(call_outcome(call), 600) for call in unknown[-_MOST_CALLS_TOLD:]]

@@ -1,0 +1,57 @@
+"""The four ways to drive one run, which an agent and a conversation both offer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Generator
+from functools import partial
+from typing import Unpack
+
+from earnest.agent import _streams
+from earnest.agent._active import Driver
+from earnest.agent._inputs import RunOptions, Task, read_task
+from earnest.core._events import Event
+from earnest.core._runs import Run
+from earnest.core._scope import run_in_thread
+
+
+class Runner(ABC):
+    @abstractmethod
+    def _run(self, task: Task, driver: Driver) -> Run: ...
+
+    def run(self, task: str, **options: Unpack[RunOptions]) -> Run:
+        """Work on `task` until the run ends. Sync tools are called on this thread.
+
+        A run that goes wrong is returned, not raised: see its `status` and `error`.
+
+        Args:
+            files: Files or folders to copy into the code's working directory.
+            variables: Values to define before the first step.
+            images: Paths, bytes or PIL images to show to a model with vision.
+            output_type: The answer's type: any that pydantic validates, or a DataFrame.
+            checks: Functions of the answer, run after the agent's own. One rejects the answer by
+                returning `False` or the reason, or by raising.
+            budget: Replaces the agent's for this run.
+            labels: Text to store with the run.
+
+        Raises:
+            UsageError: An input cannot be used. The model has not been called.
+            ConfinementError: This machine cannot confine code.
+        """
+        return self._run(read_task(task, options), Driver())
+
+    async def arun(self, task: str, **options: Unpack[RunOptions]) -> Run:
+        """As `run`, without blocking the event loop. Cancelling the task cancels the run."""
+        return await run_in_thread(lambda scope: self._read_and_run(task, options, Driver(scope)))
+
+    def stream(self, task: str, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
+        """As `run`, giving each event as it happens. The last is the run's `RunFinished`.
+
+        Closing the stream cancels the run. Sync tools are called on the thread that reads it.
+        """
+        return _streams.stream(partial(self._read_and_run, task, options))
+
+    def astream(self, task: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
+        """As `stream`, for `async for`."""
+        return _streams.astream(partial(self._read_and_run, task, options))
+
+    def _read_and_run(self, task: str, options: RunOptions, driver: Driver) -> Run:
+        return self._run(read_task(task, options), driver)

@@ -1,0 +1,84 @@
+"""Saving the sandbox's state on a thread of its own, while the model thinks."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from earnest.core._backend import Backend, Snapshot
+from earnest.core._errors import EarnestError
+from earnest.core._scope import Scope
+
+logger = logging.getLogger("earnest")
+
+_REST_SECONDS = 0.05
+
+
+class Snapshots:
+    """Where steps come faster than snapshots, only the latest state is saved."""
+
+    def __init__(
+        self, backend: Backend, max_bytes: int, save: Callable[[str, Snapshot], object]
+    ) -> None:
+        self.error: str | None = None
+        """Why the latest snapshot was not saved."""
+        self._backend, self._max_bytes, self._save = backend, max_bytes, save
+        self._changed = threading.Condition()
+        self._run_id = ""
+        self._requested = self._done = self._awaited = 0
+        self._closed = False
+        self._thread = threading.Thread(target=self._work, name="earnest-snapshot", daemon=True)
+        self._thread.start()
+
+    def request(self, run_id: str) -> None:
+        with self._changed:
+            self._run_id = run_id
+            self._requested += 1
+            if self._requested == self._done + 1:
+                self._changed.notify_all()
+
+    def flush(self, timeout: float, scope: Scope) -> bool:
+        """Wait until the latest state has had its turn, or `scope` is cancelled."""
+        with scope.on_cancel(self._wake), self._changed:
+            self._awaited = wanted = self._requested
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._done >= wanted or scope.cancelled, timeout)
+            return self._done >= wanted
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        self._closed = True
+        self._wake()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed or self._requested > self._done)
+                if self._closed:
+                    return
+                run_id, requested = self._run_id, self._requested
+            started = time.monotonic()
+            self._take(run_id)
+            with self._changed:
+                self._done = requested
+                self._changed.notify_all()
+                # Resting keeps snapshots to half of one core, unless someone waits for one.
+                rest = max(_REST_SECONDS, time.monotonic() - started)
+                self._changed.wait_for(lambda: self._closed or self._awaited > self._done, rest)
+
+    def _take(self, run_id: str) -> None:
+        try:
+            snapshot = self._backend.snapshot(self._max_bytes)
+            if not self._closed:
+                self._save(run_id, snapshot)
+            self.error = None
+        except Exception as error:
+            self.error = str(error)
+            if not self._closed and not isinstance(error, EarnestError):
+                logger.exception("A snapshot could not be taken; the run goes on.")

@@ -1,0 +1,85 @@
+"""`earnest chat`."""
+
+import sys
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from earnest.cli import _agent_options as shared
+from earnest.cli._common import PolicyOption, StoreOption, new_app
+from earnest.core._runs import RunStatus
+
+app = new_app()
+
+_FAREWELLS = ("/exit", "/quit", "exit", "quit")
+
+
+@app.command()
+def chat(
+    files: shared.FilesOption = None,
+    tools: shared.ToolsOption = None,
+    model: shared.ModelOption = None,
+    base_url: shared.BaseUrlOption = None,
+    agent: shared.AgentOption = None,
+    policy: PolicyOption = None,
+    steps: shared.StepsOption = None,
+    tokens: shared.TokensOption = None,
+    usd: shared.UsdOption = None,
+    seconds: shared.SecondsOption = None,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Go on with the conversation of this run, or `last`."),
+    ] = None,
+    out: shared.OutOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Talk with an agent that keeps its history and variables. Each line is one turn.
+
+    The budget is for each turn. Ctrl-C stops a turn, and Ctrl-D or /exit ends the chat.
+    """
+    from earnest.cli._live import watched
+    from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
+
+    out, files = prepare_folder(out), [file.absolute() for file in files or ()]
+    options = shared.AgentOptions(
+        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+    )
+    with only_results_on_stdout():
+        built, stored = options.build_for(resume) if resume else (options.build(), None)
+    labels = shared.command_labels(stored) if stored else options.as_labels()
+    budget = shared.budget_from(built.budget, steps, tokens, usd, seconds)
+    status = 0
+    with watched(built).conversation(resume=stored.id if stored else None) as conversation:
+        for task in _turns():
+            try:
+                with only_results_on_stdout():
+                    run = conversation.run(task, files=files, budget=budget, labels=labels)
+            except KeyboardInterrupt:
+                if not sys.stdin.isatty():
+                    raise
+                print("\nThe turn was cancelled.", file=sys.stderr)
+            else:
+                status = max(status, report(run, out=out, store=built.store))
+                if run.status is RunStatus.AWAITING_APPROVAL:
+                    break
+            files = []
+    raise typer.Exit(status)
+
+
+def _turns() -> Iterator[str]:
+    at_terminal = sys.stdin.isatty()
+    if at_terminal and sys.stdout.isatty():
+        import readline  # noqa: F401 (gives `input` editing and history)
+    while True:
+        try:
+            if at_terminal and not sys.stdout.isatty():
+                print("> ", end="", file=sys.stderr, flush=True)
+            line = input("> " if at_terminal and sys.stdout.isatty() else "")
+        except EOFError:
+            return
+        line = line.strip().removeprefix("\ufeff")
+        if line in _FAREWELLS:
+            return
+        if line:
+            yield line

@@ -1,0 +1,102 @@
+"""Reporting how a run ended: the answer on stdout, and all else on stderr."""
+
+import contextlib
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+from earnest.cli._common import print_json, store_path
+from earnest.core._errors import UsageError
+from earnest.core._runs import Run, RunStatus
+from earnest.core._text import counted, inert, shorten
+
+StorePath = str | os.PathLike[str] | None
+
+
+def only_results_on_stdout() -> contextlib.AbstractContextManager[object]:
+    """What the user's own modules and tools print goes to stderr."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def prepare_folder(out: Path | None) -> Path | None:
+    """Find out now, not after the run, whether files can be saved there."""
+    if out is None:
+        return None
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot use {out} as a folder: {error.strerror}.") from None
+    if not os.access(out, os.W_OK):
+        raise UsageError(f"Cannot write in {out}.")
+    return out.absolute()
+
+
+def report(run: Run, *, out: Path | None, store: StorePath, as_json: bool = False) -> int:
+    """Returns the exit status."""
+    answered = run.status is RunStatus.ANSWERED
+    saved = _save_files(run, out)
+    for warning in run.warnings:
+        _tell(f"Warning: {warning}")
+    if run.at_limit:
+        _tell("Warning: the answer was given at the limit of the budget, so it may be unfinished.")
+    usage = run.usage
+    tokens = f"{'about ' if usage.estimated else ''}{counted(usage.total_tokens, 'token')}"
+    cost = f", ${usage.usd:.4f}" if usage.usd else ""
+    _tell(f"Run {run.id}: {run.status} after {counted(len(run.steps), 'step')} ({tokens}{cost}).")
+    if not answered:
+        _tell(run.error or "")
+        _tell(_how_to_continue(run, store))
+    if as_json:
+        from earnest.store._export import run_as_json
+
+        print_json(run_as_json(run))
+    elif answered:
+        print(inert(_whole_text(run.answer)), flush=True)
+    return 0 if answered and saved else 1
+
+
+def _save_files(run: Run, out: Path | None) -> bool:
+    if out is None:
+        if names := ", ".join(file.name for file in run.output_files):
+            _tell(f"Files made (--out DIR saves them): {shorten(names, 400)}")
+        return True
+    saved = True
+    for file in run.output_files:
+        try:
+            _tell(f"Saved {file.save(out)}")
+        except OSError as error:
+            _tell(f"Cannot save {file.name} in {out}: {error.strerror}.")
+            saved = False
+    return saved
+
+
+def _how_to_continue(run: Run, store: StorePath) -> str:
+    command = f"earnest resume {run.id}"
+    if store and Path(store) != store_path(None).absolute():
+        command += f" --store {shlex.quote(str(store))}"
+    if run.pending:
+        calls = "".join(f"\n  {call.id}: {call}" for call in run.pending)
+        return f"To decide: {command} --approve [CALL], or --deny [CALL]{calls}"
+    more = " --steps 10" if run.status is RunStatus.OUT_OF_BUDGET else ""
+    return f"To continue: {command}{more}"
+
+
+def _whole_text(answer: Any) -> str:
+    """As `print` shows it, but with no row of a table and no digit of a number left out."""
+    library = type(answer).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(answer, "to_string"):
+        return str(answer.to_string())
+    if library == "polars":
+        with sys.modules["polars"].Config(tbl_rows=-1, tbl_cols=-1, fmt_str_lengths=2**31):
+            return str(answer)
+    if library == "numpy":
+        with sys.modules["numpy"].printoptions(threshold=sys.maxsize):
+            return str(answer)
+    sys.set_int_max_str_digits(0)
+    return str(answer)
+
+
+def _tell(text: str) -> None:
+    print(inert(text), file=sys.stderr)

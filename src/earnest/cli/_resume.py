@@ -1,0 +1,78 @@
+"""`earnest resume`."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from earnest.cli import _agent_options as shared
+from earnest.cli._common import JsonOption, PolicyOption, StoreOption, new_app
+from earnest.core._runs import Budget, Run
+
+app = new_app()
+
+_ALL = "all"
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Let `--approve` and `--deny` stand alone, for every pending call."""
+        filled = []
+        for argument, following in zip(args, [*args[1:], "--"], strict=False):
+            filled.append(argument)
+            if argument in ("--approve", "--deny") and following.startswith("--"):
+                filled.append(_ALL)
+        return super().parse_args(ctx, filled)
+
+
+@app.command(cls=_Command)
+def resume(
+    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, its start, or `last`.")],
+    approve: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[CALL]", help="Make this pending call; with no id, all of them."),
+    ] = None,
+    deny: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[CALL]", help="Refuse this pending call; with no id, all of them."),
+    ] = None,
+    steps: shared.StepsOption = None,
+    tokens: shared.TokensOption = None,
+    usd: shared.UsdOption = None,
+    seconds: shared.SecondsOption = None,
+    tools: shared.ToolsOption = None,
+    model: shared.ModelOption = None,
+    base_url: shared.BaseUrlOption = None,
+    agent: shared.AgentOption = None,
+    policy: PolicyOption = None,
+    out: shared.OutOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Continue a stored run, with the agent that `earnest run` was given or with --agent.
+
+    A new budget counts from here on. Without one, the run has what it had left.
+    """
+    from earnest.cli._live import watched
+    from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
+
+    out = prepare_folder(out)
+    options = shared.AgentOptions(
+        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+    )
+    with only_results_on_stdout():
+        built, stored = options.build_for(run_id)
+        result = watched(built).resume(
+            stored.id,
+            approve=_calls(approve, stored, except_for=deny),
+            deny=_calls(deny, stored, except_for=approve),
+            budget=shared.budget_from(stored.setup.budget or Budget(), steps, tokens, usd, seconds),
+        )
+    raise typer.Exit(report(result, out=out, store=built.store, as_json=as_json))
+
+
+def _calls(given: list[str] | None, run: Run, except_for: list[str] | None) -> list[str]:
+    named = [key for key in given or () if key != _ALL]
+    if _ALL in (given or ()):
+        named += [call.id for call in run.pending if call.id not in (except_for or ())]
+    return named

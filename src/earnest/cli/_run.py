@@ -1,0 +1,51 @@
+"""`earnest run`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from earnest.cli import _agent_options as shared
+from earnest.cli._common import JsonOption, PolicyOption, StoreOption, new_app
+from earnest.core._decoding import decode_text
+
+app = new_app()
+
+
+@app.command()
+def run(
+    task: Annotated[str, typer.Argument(help="What to do. `-` reads it from stdin.")],
+    files: shared.FilesOption = None,
+    images: Annotated[
+        list[Path] | None, typer.Option("--image", help="An image for the model. Repeatable.")
+    ] = None,
+    tools: shared.ToolsOption = None,
+    model: shared.ModelOption = None,
+    base_url: shared.BaseUrlOption = None,
+    agent: shared.AgentOption = None,
+    policy: PolicyOption = None,
+    steps: shared.StepsOption = None,
+    tokens: shared.TokensOption = None,
+    usd: shared.UsdOption = None,
+    seconds: shared.SecondsOption = None,
+    out: shared.OutOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a task. Steps show on stderr as they happen, and only the answer goes to stdout."""
+    from earnest.cli._live import watched
+    from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
+
+    if task == "-":
+        task = decode_text(sys.stdin.buffer.read(), "stdin")
+    options = shared.AgentOptions(
+        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+    )
+    with only_results_on_stdout():
+        built = watched(options.build())
+        budget = shared.budget_from(built.budget, steps, tokens, usd, seconds)
+        out = prepare_folder(out)
+        labels = options.as_labels()
+        result = built.run(task, files=files, images=images, budget=budget, labels=labels)
+    raise typer.Exit(report(result, out=out, store=built.store, as_json=as_json))

@@ -78,7 +78,7 @@ class ScriptedModel:
         if index >= len(self._replies):
             script = counted(len(self._replies), "reply", "replies")
             raise ModelError(
-                f"ScriptedModel ran out of replies: it has {script}, and this is request {index + 1}."
+                f"ScriptedModel ran out of replies: it has {script}; this is request {index + 1}."
             )
         outcome = self._replies[index]
         if callable(outcome) and not isinstance(outcome, type):

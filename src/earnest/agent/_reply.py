@@ -50,15 +50,14 @@ def parse_reply(text: str | None, finish_reason: str | None = "stop") -> ParsedR
             "You wrote an output of your own after your code. It and all that followed were "
             "ignored: end your reply after the code, and wait for the real output."
         )
-    blocks = _runnable(parts)
-    if cut_off and blocks and blocks[-1].ending is Ending.OPEN:
-        unfinished = blocks.pop()
-        if blocks:
-            parts = [part for part in parts if part is not unfinished]
-            notes.append(
-                f"Your reply was {_cut_by(reason)} inside its last code block. That block did "
-                "not run; only the complete code before it did."
-            )
+    whole = [part for part in parts if not (cut_off and part.ending is Ending.OPEN)]
+    blocks = _runnable(parts, whole)
+    if blocks and len(whole) < len(parts):
+        parts = whole
+        notes.append(
+            f"Your reply was {_cut_by(reason)} inside its last code block. That block did not "
+            "run; only the complete code before it did."
+        )
     kept_text = "".join(part.closed_text or part.text for part in parts).strip("\n").rstrip()
     if not blocks or reason in _FILTERED:
         return ParsedReply(None, _problem(everything, kept_text, reason), kept_text.strip())
@@ -68,10 +67,11 @@ def parse_reply(text: str | None, finish_reason: str | None = "stop") -> ParsedR
     return ParsedReply(code, None, kept_text, " ".join(notes) or None)
 
 
-def _runnable(parts: list[Part]) -> list[Part]:
+def _runnable(parts: list[Part], whole: list[Part]) -> list[Part]:
     """The blocks most clearly meant as code. Beside those, the rest are data or examples."""
-    labelled = [part for part in parts if part.kind is Kind.PYTHON and part.body]
-    return labelled or _programs(parts, Kind.UNLABELLED) or _programs(parts, Kind.INLINE)
+    if any(part.kind is Kind.PYTHON for part in parts):
+        return [part for part in whole if part.kind is Kind.PYTHON and part.body]
+    return _programs(whole, Kind.UNLABELLED) or _programs(whole, Kind.INLINE)
 
 
 def _programs(parts: list[Part], kind: Kind) -> list[Part]:
@@ -80,12 +80,12 @@ def _programs(parts: list[Part], kind: Kind) -> list[Part]:
 
 def _invented_observation(parts: list[Part]) -> int | None:
     """The index of the first observation that follows code, whose output nobody has yet."""
-    code = {id(block) for block in _runnable(parts)}
     after_code = False
     for index, part in enumerate(parts):
         if after_code and part.kind is Kind.OBSERVATION:
             return index
-        after_code = after_code or id(part) in code
+        if part.body and not after_code:
+            after_code = part.kind is Kind.PYTHON or is_program(part.body)
     return None
 
 
@@ -120,7 +120,7 @@ def _why_no_code(parts: list[Part], visible: str, reason: str) -> str:
         return "Your code block was empty."
     if Kind.UNLABELLED in kinds:
         return "Your block has no label and does not read as a Python program, so it was not run."
-    if other := next((part for part in parts if part.kind is Kind.OTHER), None):
+    if other := next((part for part in parts if part.label), None):
         return f"Your block is labelled `{shorten(other.label, 20)}`, and only Python is run."
     if Kind.REASONING in kinds:
         return "Your reply had no code block outside its reasoning, where code is never run."

@@ -9,24 +9,28 @@ REASONING_NAMES = "think|thinking|thought|reasoning|reflection|scratchpad"
 REASONING_END = rf"(?i:</(?:{REASONING_NAMES})\s?>)|\[/THINK\]"
 PYTHON_LABEL = r"(?i:i?python[\d.]*|py3?|tool_code)(?![\w+-])"
 
+# Atomic groups, because a possessive `(?:...)*+` mismatches before Python 3.11.5.
 _TOKEN = re.compile(
     rf"""
-      (?P<skip> \\. | '''(?:[^'\\]++|\\.|'(?!''))*+''' | \"\"\"(?:[^"\\]++|\\.|"(?!""))*+\"\"\" )
+      (?P<skip> \\. | '''(?>(?:[^'\\]+|\\.|'(?!''))*)'''
+              | \"\"\"(?>(?:[^"\\]+|\\.|"(?!""))*)\"\"\" )
     | (?P<endless> ''' | \"\"\" )
-    | (?P<string> '(?:[^'\\\n]++|\\.)*+' | "(?:[^"\\\n]++|\\.)*+" )
+    | (?P<string> '(?>(?:[^'\\\n]+|\\.)*)' | "(?>(?:[^"\\\n]+|\\.)*)" )
     | (?P<last_string> ['"] )(?=[^\n]*+\Z)
     | (?P<comment> \#[^\n]* )
     | (?P<opener> (?<!`)`{{3,}}+(?={PYTHON_LABEL}[ \t]*$) | ^[ \t]*+<code> )
     # A quote straight after a delimiter shows that it is in a string nested in an f-string.
-    | (?P<closer> (?:(?<!`)`{{3,}}+|</code\s?>|<end_code>)(?![\w\\]*+['"]) | ^[ \t]*+~{{3,}}+[ \t]*$ )
+    | (?P<closer> (?:(?<!`)`{{3,}}+|</code\s?>|<end_code>)(?![\w\\]*+['"])
+                | ^[ \t]*+~{{3,}}+[ \t]*$ )
     | (?P<partial> (?:(?<!`)``?|</(?:c(?:o(?:de?)?)?)?)\s*+\Z )
     | (?P<reasoning> {REASONING_END} )(?!['"])
-    | (?P<observation> ^Observation: )
+    | (?P<observation> ^(?:Observation|Output\ of\ step\ \d+): )
     """,
     re.VERBOSE | re.MULTILINE | re.DOTALL,
 )
 _LOOSE_CLOSER = re.compile(r"(?:(?<!`)`{3,}+|(?<!~)~{3,}+|</code>)(?=[ \t]*+$)", re.MULTILINE)
-_REASONING_END_OF_LINE = re.compile(rf"(?:{REASONING_END})[ \t]*$", re.MULTILINE)
+_REASONING_END_OF_LINE = re.compile(rf"(?P<reasoning>{REASONING_END})[ \t]*$", re.MULTILINE)
+_END_OF_COMMENT = re.compile(f"{_LOOSE_CLOSER.pattern}|{_REASONING_END_OF_LINE.pattern}")
 
 
 class Ending(Enum):
@@ -56,9 +60,11 @@ def python_extent(text: str, start: int, *, cut_off: bool) -> Extent:
             case "last_string" if cut_off:
                 break
             case "comment":
-                in_comment = _LOOSE_CLOSER.search(text, *token.span()) or in_comment
-            case "observation" if observation is None:
+                in_comment = _END_OF_COMMENT.search(text, *token.span()) or in_comment
+            case "observation" if observation is None:  # one could be an annotation
                 observation = token.start()
+            case "observation":
+                break
             case "partial" if observation is None and not cut_off:
                 return Extent(token.start(), token.end(), Ending.OPEN)
             case "opener" | "reasoning":
@@ -66,6 +72,8 @@ def python_extent(text: str, start: int, *, cut_off: bool) -> Extent:
                 break
     # With no proper end, signs that could have been code are the best evidence.
     if in_comment and not cut_off and in_comment.end() <= (observation or stop):
+        if in_comment["reasoning"]:
+            return Extent(in_comment.start(), in_comment.start(), Ending.INTERRUPTED)
         return Extent(in_comment.start(), in_comment.end(), Ending.CLOSED)
     if observation is not None:
         return Extent(observation, observation, Ending.INTERRUPTED)
@@ -102,7 +110,7 @@ def tidy(body: str, fence_indent: str) -> str:
 
 
 def is_program(code: str) -> bool:
-    """Whether `code` is Python that does something, as data and words that happen to parse don't."""
+    """Whether `code` is Python that does something, unlike data or words that happen to parse."""
     try:
         # Without its escapes, parsing it cannot print a warning about them.
         tree = ast.parse(re.sub(r"\\[^\n]", "_", code))

@@ -28,6 +28,8 @@ _MARK = re.compile(
           (?: observations?(?:\ \d+)? | execution\ (?:logs?|results?|output) )\**(?::|[ \t]*$)
         | ^[ \t*\#]*+(?:(?:code|tool)\ )?(?:output|result|stdout)\**:
           (?!\**\s*+(?:`{{3,}}+{PYTHON_LABEL}|<code>))
+        | ^[ \t*\#]*+(?:(?:output|stderr|last\ expression)\ of\ step\ \d+[:,]
+                      | step\ \d+\ (?:failed:|printed\ nothing))
         | ^[ \t]*+<(?:observation|output|result|tool_response|tool_result)>
       ))
     """,
@@ -35,12 +37,13 @@ _MARK = re.compile(
 )
 _PYTHON_INFO = re.compile(
     rf"""[ \t]*+\{{?\.?{PYTHON_LABEL}\}}?(?::[\w./-]*)?
-    (?:[ \t]++(?:(?:title|file|filename|linenums|hl_lines)=(?:"[^"\n]*"|\S+)|\{{[\d, -]*\}}))*+""",
+    (?:[ \t]++(?:(?:title|file|filename|linenums|hl_lines)=(?:"[^"\n]*"|\S+)|\{{[\d, -]*\}}))*""",
     re.VERBOSE,
 )
 _OTHER_INFO = re.compile(r"[ \t]*+([\w+#.-]++)[^`\n]*+$", re.MULTILINE)
 _LINE_END = re.compile(r"[ \t]*+$", re.MULTILINE)
 _SENTENCE_GOES_ON = re.compile(r"[ \t]*+[a-z,.;:)]")
+_MENTIONED = re.compile(r"""[ ,.'"`)]""")
 _WRAPPED = re.compile(rf"\s*+(?:{_TAG}|`{{3,}}+(?:{PYTHON_LABEL})?(?=[ \t]*\n))")
 _WRAPPER_END = re.compile(r"\s*+(?:</code>|`{3,}+(?=[ \t]*$))", re.MULTILINE)
 _OUTPUT_LABELS = frozenset({"output", "stdout", "result", "observation", "tool_output"})
@@ -93,7 +96,9 @@ def split_reply(text: str, *, cut_off: bool) -> list[Part]:
 def _read(text: str, mark: re.Match[str], *, cut_off: bool) -> Part | None:
     """The part that starts at `mark`, or `None` where prose only mentions the mark."""
     match mark.lastgroup:
-        case "reasoning" if _starts_sentence(_line_before(text, mark)):
+        case "reasoning" if _starts_sentence(_line_before(text, mark)) or not _MENTIONED.match(
+            text, mark.end()
+        ):
             return _read_reasoning(text, mark)
         case "reasoning_end":
             return Part(Kind.REASONING, mark[0])

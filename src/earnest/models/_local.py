@@ -39,7 +39,13 @@ class LocalModel:
         max_tokens: int = 2048,
         temperature: float = 0.0,
         assist: bool | None = None,
+        **unknown: object,
     ) -> None:
+        if unknown:
+            raise UsageError(
+                f"A local model has no option `{next(iter(unknown))}`, only `max_tokens`, "
+                "`temperature` and `assist`."
+            )
         check_number("max_tokens", max_tokens, least=1, whole=True)
         check_number("temperature", temperature)
         self._source = os.fspath(source).strip()

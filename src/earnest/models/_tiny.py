@@ -11,9 +11,9 @@ _LARGEST_BYTES = 900_000_000
 GRAMMAR = r"```python\n([^`\n]{1,200}\n){1,8}```"
 
 _EXAMPLES = (
-    ("What is 17 + 25?", "final_answer(17 + 25)"),
-    ("How many letters are in 'harbour'?", "final_answer(len('harbour'))"),
-    ("What is 910 / 14?", "final_answer(910 / 14)"),
+    ("What is -17 + 25?", "final_answer(-17 + 25)"),
+    ("Reverse the text 'harbour'.", "final_answer('harbour'[::-1])"),
+    ("What is (910 - 70) / 14?", "final_answer((910 - 70) / 14)"),
 )
 
 

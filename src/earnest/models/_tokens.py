@@ -11,15 +11,24 @@ _MESSAGE_TOKENS = 4
 # Each match is about one token. Only a word-like run of letters is cheap: digits, marks and the
 # letters of hashes and base64 are charged nearly one by one, as the costlier tokenizers do.
 _PIECE = re.compile(
-    r" ?[A-Z]?(?=[a-z]{0,2}[aeiouy])[a-z]{2,5}(?![A-Z0-9])| ?[A-Za-z][a-z]?|\n {0,8}| {1,8}|[\0-\x7f]"
+    r"""
+      \ ?[A-Z]?(?=[a-z]{0,2}[aeiouy])[a-z]{2,5}(?![A-Z0-9])
+    | \ ?(?:[a-z]{1,2}|[A-Z])
+    | \n\ {0,8} | \ {1,8} | ---- | ====
+    | [\0-\x7f]
+    """,
+    re.VERBOSE,
 )
+# Longer than common words: a compound, a gene or a random id, which tokenizers split finely.
+_LONG_RUN = re.compile("[a-z]{13,}")
 
 
 def estimate_tokens(text: str) -> int:
     """A count that errs high, since a prompt that is larger than estimated may be refused."""
     narrow = len(text) if text.isascii() else len(text.encode("ascii", "ignore"))
     wide_bytes = len(text.encode("utf-8", "surrogatepass")) - narrow
-    return _PIECE.subn("", text)[1] + (wide_bytes * 3 + 3) // 4
+    rare_letters = sum(map(len, _LONG_RUN.findall(text)))
+    return _PIECE.subn("", text)[1] + rare_letters // 3 + (wide_bytes * 3 + 3) // 4
 
 
 def estimate_usage(messages: Iterable[Message], output: str) -> Usage:

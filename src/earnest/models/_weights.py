@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +74,7 @@ def download(repository: str) -> Path:
 
 def _download(repository: str) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    from huggingface_hub.utils.tqdm import disable_progress_bars, tqdm
 
     listing = hub.model_info(repository, timeout=_CONNECT_SECONDS).siblings or ()
     names = [file.rfilename for file in listing if _WANTED.fullmatch(file.rfilename)]
@@ -86,13 +87,14 @@ def _download(repository: str) -> Path:
     with disable_progress_bars():
         for name in sorted(set(names) - set(weights)):
             hub.hf_hub_download(repository, name)
-    paths = [hub.hf_hub_download(repository, name) for name in weights]
+    # The hub's own bar hides from a log, where a long silence would look like a hang.
+    bar: Any = None if sys.stderr.isatty() else partial(tqdm, mininterval=10)
+    paths = [hub.hf_hub_download(repository, name, tqdm_class=bar) for name in weights]
     return Path(paths[0]).parent
 
 
 def _reason(error: Exception) -> str:
-    status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
-    status = status or getattr(getattr(error, "response", None), "status_code", None)
+    status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         return (
             "no folder has that name, and Hugging Face does not have it or refuses access "

@@ -1,13 +1,12 @@
 """What one decoding remembers, and the work that it may still do."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from time import thread_time
 from typing import Any
 
-from earnest_guest.values._format import DecodeError, require
+from earnest_guest.values._format import MAX_CLASSES, MAX_MEMBERS, DecodeError
 
-MAX_CLASSES = 1_000
 _SLOW_SECONDS = 2.0
 
 
@@ -16,19 +15,19 @@ class Context:
 
     def __init__(self) -> None:
         self.enums: dict[int, Any] = {}
-        self._classes: dict[Hashable, Any] = {}
+        self.records: dict[str, Any] = {}
+        self.named_tuples: dict[tuple[str, str], Any] = {}
+        self._classes = self._members = 0
         self._seconds = _SLOW_SECONDS
 
-    def class_for(self, find: Callable[..., Any], *description: Hashable) -> Any:
-        """`find(*description)`, which may make a class, and so is called only so often."""
-        key = find, description
-        if (found := self._classes.get(key)) is None:
-            require(
-                len(self._classes) < MAX_CLASSES, f"The value has over {MAX_CLASSES:,} classes."
+    def count_class(self, members: int) -> None:
+        self._classes += 1
+        self._members += members
+        if self._classes > MAX_CLASSES or self._members > MAX_MEMBERS:
+            raise DecodeError(
+                f"The value has more than {MAX_CLASSES:,} classes, or its enums and named tuples "
+                f"have more than {MAX_MEMBERS:,} members in all."
             )
-            with self.timed("many large classes"):
-                found = self._classes[key] = find(*description)
-        return found
 
     def allow(self, seconds: float) -> None:
         self._seconds += seconds

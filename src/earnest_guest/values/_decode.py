@@ -9,6 +9,7 @@ import msgspec
 
 from earnest_guest.values._context import Context
 from earnest_guest.values._format import (
+    BUFFERED,
     BUILDERS,
     FLAT,
     MAX_BYTES,
@@ -24,14 +25,13 @@ from earnest_guest.values._format import (
     read_structure,
     require,
 )
-from earnest_guest.values._keys import FEW_KEYS, make_dict, make_set
+from earnest_guest.values._keys import FEW_KEYS, make_dict, set_members
 
 _unpack = msgspec.msgpack.Decoder(list[None | bool | int | float | str]).decode
 _only_scalars = SCALAR_TYPES.issuperset
 _LIST, _TUPLE, _DICT, _SET, _FROZENSET = map(
     int, (Tag.LIST, Tag.TUPLE, Tag.DICT, Tag.SET, Tag.FROZENSET)
 )
-_BUFFERED = frozenset(int(tag) for tag in Tag if tag.growth)
 
 
 def decode(parts: Sequence[Part]) -> Any:
@@ -90,7 +90,7 @@ class _Decoder:
         if depth > MAX_DEPTH:
             raise DecodeError(f"The value is nested more than {MAX_DEPTH} levels deep.")
         scalars, tag = self.scalars, op % FLAT
-        buffer = self.take_buffer() if tag in _BUFFERED else None
+        buffer = self.take_buffer() if tag in BUFFERED else None
         count = next(scalars)
         if type(count) is not int:
             raise DecodeError("A count in the value is not a whole number.")
@@ -116,9 +116,9 @@ class _Decoder:
                 return dict(zip(keys, values, strict=True))
             return make_dict(self.context, keys, values)
         if tag == _SET:
-            return make_set(self.context, children)
+            return set(set_members(self.context, children))
         if tag == _FROZENSET:
-            return frozenset(make_set(self.context, children))
+            return frozenset(set_members(self.context, children))
         return self.build(tag, children, buffer)
 
     def build(self, tag: int, children: list[Any], buffer: memoryview | None) -> Any:

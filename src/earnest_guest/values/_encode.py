@@ -18,13 +18,15 @@ from earnest_guest.values._format import (
     OWN_PART,
     SCALAR,
     SCALAR_TYPES,
+    TOO_MANY_BYTES,
+    TOO_MANY_ITEMS,
     Node,
     Part,
     Tag,
     TooLarge,
     Unsupported,
 )
-from earnest_guest.values._refusals import TOO_MANY_BYTES, TOO_MANY_ITEMS, Cycle, Refusal, TooDeep
+from earnest_guest.values._refusals import Cycle, Refusal, TooDeep
 
 _pack = msgspec.msgpack.Encoder().encode
 _only_scalars = SCALAR_TYPES.issuperset
@@ -140,7 +142,7 @@ class _Encoder:
         if len(self.open) >= MAX_DEPTH:
             raise Refusal(TooDeep())
         start = len(ops), len(scalars), len(self.buffers), self.overhead, self.size
-        kind, node = type(value), None
+        kind, node, enums = type(value), None, len(self.enums)
         children: Sequence[Any]
         if op := _CONTAINERS.get(kind):
             children = [*value, *value.values()] if kind is dict else value
@@ -166,7 +168,7 @@ class _Encoder:
                         scalars.append(child)
                     else:
                         self.write(child)
-                    position += 1  # noqa: SIM113 - cheaper than enumerate for short containers
+                    position += 1
             except Refusal as refusal:
                 refusal.trail.append((value, node, position))
                 raise
@@ -175,9 +177,10 @@ class _Encoder:
             self.open.remove(identity)
 
         items = len(scalars) + self.overhead
-        if items - start[1] - start[3] > _WORTH_REMEMBERING or self.size - start[4] > OWN_PART:
-            if items > MAX_ITEMS:
-                raise Refusal(TOO_MANY_ITEMS)
+        if items > MAX_ITEMS:
+            raise Refusal(TOO_MANY_ITEMS)
+        large = items - start[1] - start[3] > _WORTH_REMEMBERING or self.size - start[4] > OWN_PART
+        if large and len(self.enums) == enums:  # a copy would repeat an enum's definition
             end = _Mark(len(ops), len(scalars), len(self.buffers), self.overhead, self.size)
             self.spans[identity] = _Span(value, len(self.open), _Mark(*start), end)
 

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from earnest_guest.values._context import Context
 from earnest_guest.values._format import (
+    MAX_MEMBERS,
     DecodeError,
     Node,
     Tag,
@@ -14,14 +15,14 @@ from earnest_guest.values._format import (
     builds,
     require,
 )
-from earnest_guest.values._keys import leaves, make_set, require_comparable
+from earnest_guest.values._keys import leaves, require_comparable, set_members
 from earnest_guest.values._stand_ins import StandIns, is_dunder, require_name
 from earnest_guest.values._storage import dumps
 
-MAX_MEMBERS = 10_000
 _MAX_UNHASHABLE = 500  # Enum compares each such value with all the others
 _MAX_DEFINITION_BYTES = 2**19
 _MAX_FLAG_BITS = 1_024
+_MAX_COMBINATIONS = 2**14
 
 # The first entry that a class derives from in full is the one that it crosses as.
 _BASES: dict[str, tuple[type, ...]] = {
@@ -125,7 +126,7 @@ def _stand_in(fields: tuple[Any, ...], key: bytes) -> Any:
         _described[made] = fields, key
         return made  # type: ignore[no-any-return]
 
-    return _stand_ins.get(key, make, (_stand_in, (fields, key)))
+    return _stand_ins.get(key, make, (_stand_in, (fields, key)), size=len(key))
 
 
 def _reduce_member(member: enum.Enum, protocol: int) -> tuple[Any, ...]:
@@ -149,7 +150,10 @@ def _build(context: Context, number: int, selector: int | str, *fields: Any) -> 
     _require_flags(selector)
     context.allow(1e-6)
     with context.timed("many combinations of flags"):
-        return kind(selector)
+        member = kind(selector)
+    if len(kind._value2member_map_) > _MAX_COMBINATIONS:
+        kind._value2member_map_.popitem()  # Flag would keep every combination for ever
+    return member
 
 
 def _find(context: Context, fields: object) -> Any:
@@ -157,13 +161,14 @@ def _find(context: Context, fields: object) -> Any:
     if type(fields) is not tuple or tuple(map(type, fields)) != wanted:
         raise DecodeError("An enum's definition is malformed.")
     definition = _Definition(*fields)
+    context.count_class(len(definition.members))
     with context.timed("many large classes"):
         key = _checked_key(definition)
     if (original := _originals.get(key)) is not None:
         return original
     values = list(definition.members.values())
     hashable = list(filter(_is_hashable, values))
-    make_set(context, hashable)  # Enum fills a dict with them, and could be flooded
+    set(set_members(context, hashable))  # Enum fills a dict with them, and could be flooded
     if len(hashable) < len(values):
         require(len(values) <= _MAX_UNHASHABLE, "An enum has too many unhashable values.")
         require_comparable(values)

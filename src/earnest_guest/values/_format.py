@@ -20,13 +20,23 @@ MAX_BYTES = 512 * 2**20
 MAX_ITEMS = 20_000_000
 MAX_DEPTH = 200
 MAX_PARTS = 10_000
+MAX_CLASSES = 1_000
+MAX_MEMBERS = 10_000  # of a value's enums and named tuples together
 OWN_PART = 64 * 2**10
+
+TOO_MANY_ITEMS = (
+    f"is too large: it has more than {MAX_ITEMS:,} items, counting a shared one each time it "
+    "appears, and a container or other object as several"
+)
+TOO_MANY_BYTES = f"is too large: it takes more than {MAX_BYTES // 2**20} MiB"
 
 SCALAR = 0
 FLAT = 0x80
 SCALAR_TYPES = frozenset({type(None), bool, int, float, str})
 
-_BYTES_PER_ITEM = 100
+_BYTES_PER_ITEM = 120
+_BYTES_PER_CLASS = 16_000
+_BYTES_PER_MEMBER = 1_000
 _BYTES_PER_CHARACTER = 5  # one emoji widens a whole string, which is copied as it widens
 
 Part = bytes | bytearray | memoryview
@@ -49,7 +59,7 @@ class Tag(IntEnum):
 
     module: str
     items: int  # how many scalars cost as much memory or time as one such node
-    growth: int  # how many bytes each byte of its buffer may become; 0 if it has no buffer
+    growth: int  # how many bytes each byte of the buffers in or below it may become
 
     def __new__(cls, number: int, module: str, items: int, growth: int = 0) -> "Tag":
         tag = int.__new__(cls, number)
@@ -87,28 +97,39 @@ class Tag(IntEnum):
     NAMED_ZONE = 45, "_times", 4
     ARRAY = 50, "_numpy", 30, 1
     OBJECT_ARRAY = 51, "_numpy", 30
-    NUMPY_SCALAR = 52, "_numpy", 10, 2
-    STRUCTURED_DTYPE = 53, "_numpy", 30
-    FRAME = 60, "_pandas", 255
+    NUMPY_SCALAR = 52, "_numpy", 10, 3
+    DTYPE = 53, "_numpy", 30
+    FRAME = 60, "_pandas", 255, 3
     SERIES = 61, "_pandas", 255
     INDEX = 62, "_pandas", 255
     RANGE_INDEX = 63, "_pandas", 100
-    MULTI_INDEX = 64, "_pandas", 255
+    MULTI_INDEX = 64, "_pandas", 255, 9
     PANDAS_SCALAR = 65, "_pandas_scalars", 20
     DATE_OFFSET = 66, "_pandas_scalars", 100
     MASKED_ARRAY = 67, "_pandas_arrays", 100
     STRING_ARRAY = 68, "_pandas_arrays", 200
-    CATEGORICAL = 69, "_pandas_arrays", 255
-    TIME_ARRAY = 70, "_pandas_arrays", 255
+    CATEGORICAL = 69, "_pandas_arrays", 255, 9
+    TIME_ARRAY = 70, "_pandas_arrays", 255, 3
     PERIOD_ARRAY = 71, "_pandas_arrays", 200
-    INTERVAL_ARRAY = 72, "_pandas_arrays", 255
-    ARROW_ARRAY = 73, "_pandas_arrays", 100
-    ARROW = 80, "_arrow", 255, 4
-    POLARS = 81, "_polars", 255
-    IMAGE = 90, "_images", 100, 4
+    INTERVAL_ARRAY = 72, "_pandas_arrays", 255, 3
+    ARROW_BACKED_ARRAY = 73, "_pandas_arrays", 100
+    ARROW_BUFFER = 80, "_arrow", 10, 1
+    ARROW_ARRAY = 81, "_arrow", 50, 5
+    ARROW_CHUNKS = 82, "_arrow", 50
+    ARROW_TABLE = 83, "_arrow", 100
+    ARROW_TYPE = 84, "_arrow_types", 20
+    ARROW_FIELD = 85, "_arrow_types", 20
+    POLARS_SERIES = 86, "_polars", 255, 6
+    POLARS_FRAME = 87, "_polars", 255
+    IMAGE = 90, "_images", 150, 10
 
 
 TAGS = {int(tag): tag for tag in Tag}
+BUFFERED = frozenset(
+    {Tag.BYTES, Tag.BYTEARRAY, Tag.BIG_INT, Tag.SURROGATE_STR}
+    | {Tag.ARRAY, Tag.NUMPY_SCALAR, Tag.ARROW_BUFFER, Tag.IMAGE}
+)
+_CLASS_OPS = bytes(op for op in range(256) if op % FLAT in (Tag.RECORD, Tag.NAMED_TUPLE, Tag.ENUM))
 OP_ITEMS = bytes(TAGS[op % FLAT].items if op % FLAT in TAGS else 0 for op in range(256))
 
 
@@ -153,6 +174,17 @@ def require(condition: object, problem: str) -> None:
         raise DecodeError(problem)
 
 
+def check_size(size: int) -> None:
+    """For use before copying something that may be far larger than the memory it takes now."""
+    if size > MAX_BYTES:
+        raise TooLarge(TOO_MANY_BYTES)
+
+
+def check_count(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise TooLarge(TOO_MANY_ITEMS)
+
+
 def read_structure(structure: Part) -> tuple[bytes, memoryview, int]:
     """The ops, the packed scalars, and how many items the two stand for."""
     view = memoryview(structure)
@@ -183,6 +215,9 @@ def weight(parts: Sequence[Part]) -> int:
     require(parts, "The value has no parts.")
     ops, packed, items = read_structure(parts[0])
     total = items * _BYTES_PER_ITEM + len(packed) * _BYTES_PER_CHARACTER
+    if classes := len(ops) - len(ops.translate(None, _CLASS_OPS)):
+        total += min(classes, MAX_CLASSES) * _BYTES_PER_CLASS
+        total += min(items, MAX_MEMBERS) * _BYTES_PER_MEMBER
     if len(parts) > 1:
         growth = max((TAGS[op % FLAT].growth for op in set(ops) if op % FLAT in TAGS), default=0)
         total += growth * sum(map(len, parts[1:]))

@@ -7,6 +7,7 @@ kind, so keys go in by the batch and each batch is timed.
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from time import thread_time
 from typing import Any
 
@@ -22,19 +23,17 @@ _BULKY = 1_000
 def make_dict(context: Context, keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     require(len(keys) == len(values), "A dict has a key with no value.")
     result: dict[Any, Any] = {}
-    for batch in batches(context, keys):
+    for batch in _batches(context, keys):
         result.update(zip(keys[batch], values[batch], strict=True))
     return result
 
 
-def make_set(context: Context, keys: list[Any]) -> set[Any]:
-    result: set[Any] = set()
-    for batch in batches(context, keys):
-        result.update(keys[batch])
-    return result
+def set_members(context: Context, keys: list[Any]) -> Iterator[Any]:
+    """`keys`, for a set or frozenset to be built from."""
+    return chain.from_iterable(map(keys.__getitem__, _batches(context, keys)))
 
 
-def batches(context: Context, keys: list[Any]) -> Iterator[slice]:
+def _batches(context: Context, keys: list[Any]) -> Iterator[slice]:
     """Slices of `keys` to insert in turn. Raises `DecodeError` once that has taken too long."""
     kinds = set(map(type, keys))
     scalars = kinds <= SCALAR_TYPES

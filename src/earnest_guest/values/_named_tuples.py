@@ -6,10 +6,16 @@ from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 from earnest_guest.values._context import Context
-from earnest_guest.values._format import Node, Tag, TooLarge, Unsupported, builds, require
+from earnest_guest.values._format import (
+    MAX_MEMBERS,
+    Node,
+    Tag,
+    TooLarge,
+    Unsupported,
+    builds,
+    require,
+)
 from earnest_guest.values._stand_ins import StandIns, require_name
-
-MAX_FIELDS = 2_000
 
 
 class _NamedTupleType(type):
@@ -53,8 +59,8 @@ def split(value: Any) -> Node:
     kind, fields = type(value), type(value)._fields
     if type(fields) is not tuple or len(fields) != len(value) or not all(map(_is_field, fields)):
         raise Unsupported
-    if len(fields) > MAX_FIELDS:
-        raise TooLarge(f"is too large: it has more than {MAX_FIELDS:,} fields")
+    if len(fields) > MAX_MEMBERS:
+        raise TooLarge(f"is too large: it has more than {MAX_MEMBERS:,} fields")
     if not isinstance(value, _NamedTuple):
         _originals[kind.__name__, *fields] = kind
     return Node(
@@ -69,22 +75,17 @@ def _is_field(name: object) -> bool:
     return type(name) is str and name.isidentifier() and (name[0] != "_" or name[1:].isdigit())
 
 
-def _find(name: str, fields: str) -> Any:
-    names = tuple(fields.split(maxsplit=MAX_FIELDS))
-    return _originals.get((name, *names)) or _stand_in(name, names)
-
-
 def _stand_in(name: str, fields: tuple[str, ...]) -> Any:
     def make() -> type:
         for text in (name, *fields):
             require_name(text)
-        distinct = len(set(fields)) == len(fields) <= MAX_FIELDS
+        distinct = len(set(fields)) == len(fields)
         require(distinct and all(map(_is_field, fields)), "A named tuple's fields are malformed.")
         getters = {field: property(itemgetter(index)) for index, field in enumerate(fields)}
         namespace = {"__slots__": (), "_fields": fields, "__match_args__": fields, **getters}
         return _NamedTupleType(name, (_NamedTuple,), namespace)
 
-    return _stand_ins.get((name, fields), make, (_stand_in, (name, fields)))
+    return _stand_ins.get((name, fields), make, (_stand_in, (name, fields)), size=len(repr(fields)))
 
 
 def _restore(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> object:
@@ -93,6 +94,10 @@ def _restore(name: str, fields: tuple[str, ...], values: tuple[Any, ...]) -> obj
 
 @builds(Tag.NAMED_TUPLE, str, str, rest=True, context=True)
 def _build(context: Context, name: str, fields: str, *values: Any) -> object:
-    kind = context.class_for(_find, name, fields)
+    if (kind := context.named_tuples.get((name, fields))) is None:
+        context.count_class(len(values))
+        names = tuple(fields.split(maxsplit=len(values)))
+        kind = _originals.get((name, *names)) or _stand_in(name, names)
+        context.named_tuples[name, fields] = kind
     require(len(values) == len(kind._fields), "A named tuple has the wrong number of values.")
     return tuple.__new__(kind, values)

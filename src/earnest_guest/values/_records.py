@@ -109,8 +109,10 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 @builds(Tag.RECORD, str, rest=True, context=True)
-def _build(context: Context, name: str, *fields: Any) -> Record:
+def _build(context: Context, name: str, *fields: Any) -> object:
     names, values = fields[: len(fields) // 2], fields[len(fields) // 2 :]
     require({*map(type, names)} <= {str}, "A record's field names must be strings.")
-    kind: type[Record] = context.class_for(record_type, name)
-    return kind(zip(names, values, strict=True))
+    if name not in context.records:
+        context.count_class(0)
+        context.records[name] = record_type(name)
+    return context.records[name](zip(names, values, strict=True))

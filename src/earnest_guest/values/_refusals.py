@@ -6,19 +6,11 @@ from typing import Any
 
 from earnest_guest.preview import preview
 from earnest_guest.values._format import (
-    MAX_BYTES,
     MAX_DEPTH,
-    MAX_ITEMS,
     Node,
     TooLarge,
     Unsupported,
 )
-
-TOO_MANY_ITEMS = (
-    f"is too large: it has more than {MAX_ITEMS:,} items, counting a shared one each time it "
-    "appears, and a container or other object as several"
-)
-TOO_MANY_BYTES = f"is too large: it takes more than {MAX_BYTES // 2**20} MiB"
 
 _BY_LIBRARY = {
     "matplotlib": "Save the figure with savefig('name.png') and give the file's name.",

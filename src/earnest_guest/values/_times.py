@@ -30,7 +30,7 @@ def split(value: Any) -> Node:
     if kind is timezone:
         offset, *name = value.__getinitargs__()
         return Node(Tag.FIXED_ZONE, (offset // _MICROSECOND, name[0] if name else None))
-    if kind is ZoneInfo and _is_key(value.key):
+    if kind is ZoneInfo and is_zone_key(value.key):
         return Node(Tag.NAMED_ZONE, (value.key,))
     if isinstance(value, tzinfo):
         raise Unsupported("Use datetime.timezone, or zoneinfo.ZoneInfo with an IANA name.")
@@ -43,7 +43,7 @@ def standard_zone(zone: Any) -> Zone | None:
         return zone
     path = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")[2]  # dateutil
     for key in (getattr(zone, "key", None), getattr(zone, "zone", None), path):
-        if _is_key(key):
+        if is_zone_key(key):
             try:
                 return ZoneInfo(str(key))
             except ZoneInfoNotFoundError:
@@ -55,7 +55,7 @@ def standard_zone(zone: Any) -> Zone | None:
 def _in_standard_zone(moment: Any) -> Any:
     """The same instant and wall-clock time, in a zone that can cross."""
     zone = moment.tzinfo
-    if type(zone) is timezone or (type(zone) is ZoneInfo and _is_key(zone.key)):
+    if type(zone) is timezone or (type(zone) is ZoneInfo and is_zone_key(zone.key)):
         return moment
     offset = moment.utcoffset()
     if standard := standard_zone(zone):
@@ -65,7 +65,7 @@ def _in_standard_zone(moment: Any) -> Any:
     return moment if offset is None else moment.replace(tzinfo=timezone(offset))
 
 
-def _is_key(key: object) -> bool:
+def is_zone_key(key: object) -> bool:
     return isinstance(key, str) and bool(_ZONE_KEY.fullmatch(key))
 
 
@@ -92,8 +92,8 @@ def _build_fixed_zone(microseconds: int, name: str | None) -> timezone:
 
 
 @builds(Tag.NAMED_ZONE, str)
-def build_named_zone(key: str) -> ZoneInfo:
-    require(_is_key(key), f"{key[:80]!r} is not the name of a time zone.")
+def _build_named_zone(key: str) -> ZoneInfo:
+    require(is_zone_key(key), f"{key[:80]!r} is not the name of a time zone.")
     try:
         return ZoneInfo(key)
     except ZoneInfoNotFoundError:

@@ -3,8 +3,8 @@
     with FakeServer([Refuse(503), "```python\\nfinal_answer(1)\\n```"]) as server:
         model = ProviderModel("openai:gpt-4o", base_url=server.url)
 
-A script entry is text, `Say`, `Refuse`, or a function from the request's JSON to one of those.
-The last entry answers all later requests.
+A script entry is text, `Say`, `Refuse`, `Raw`, or a function from the request's JSON to one of
+those. The last entry answers all later requests.
 """
 
 import contextlib
@@ -34,6 +34,14 @@ class Refuse:
     message: str = "It went wrong."
     headers: dict = field(default_factory=dict)
     details: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """Exactly this JSON response or, for a list, these stream events."""
+
+    value: dict | list
+    status: int = 200
 
 
 @dataclass
@@ -89,6 +97,10 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(entry, Refuse):
             error = {"message": entry.message, **entry.details}
             self.send_json(entry.status, {"type": "error", "error": error}, entry.headers)
+        elif isinstance(entry, Raw) and isinstance(entry.value, dict):
+            self.send_json(entry.status, entry.value)
+        elif isinstance(entry, Raw):
+            self.stream(Say(None), lambda _: (entry.value, []))
         elif not body.get("stream"):
             message = {"role": "assistant", "content": entry.text}
             choice = {"index": 0, "message": message, "finish_reason": entry.finish_reason}

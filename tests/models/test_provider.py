@@ -24,7 +24,7 @@ from earnest.models import (
     Request,
     load_model,
 )
-from tests.models.server import USAGE, Refuse, Say
+from tests.models.server import USAGE, Raw, Refuse, Say
 
 KEY = "sk-test-0123456789abcdef"
 
@@ -106,6 +106,41 @@ def test_missing_usage_is_estimated(usage, serve, ask):
 def test_null_content(stream, serve, ask):
     reply = ask(openai(serve(Say(None)), stream=stream))
     assert (reply.text, reply.finish_reason) == (None, "stop")
+
+
+@pytest.mark.parametrize(
+    ("usage", "estimated"),
+    [({"prompt_tokens": 3}, True), ({"prompt_tokens": 3, "completion_tokens": 1}, False)],
+)
+def test_chunks_with_only_the_essentials(usage, estimated, serve, ask):
+    events = [{"choices": [{"delta": {"content": "hi"}}]}, {"choices": [{"finish_reason": "stop"}]}]
+    reply = ask(openai(serve(Raw([*events, {"usage": usage}]))))
+    assert (reply.text, reply.usage.estimated) == ("hi", estimated)
+
+
+def test_a_server_that_ignores_stream_is_asked_plainly(serve, ask):
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": "hi"},
+        "finish_reason": "stop",
+    }
+    whole = {"id": "1", "object": "chat.completion", "created": 1, "model": "m"}
+    server = serve(Raw(whole | {"choices": [choice]}))
+    model = openai(server)
+    assert [ask(model, scope=Hurried()).text for _ in range(2)] == ["hi", "hi"]
+    assert ["stream" in seen.body for seen in server.requests] == [True] * 3 + [False] * 2
+
+
+def test_an_address_that_is_no_chat_api(serve, ask):
+    with pytest.raises(ModelError, match=r"not a chat completion\. Check the base URL"):
+        ask(openai(serve(Raw({"status": "up"}))), scope=Hurried())
+
+
+def test_a_validation_report_in_any_shape_is_read(serve, ask):
+    report = Raw({"detail": [{"loc": ["body", "stream_options"], "msg": "Extra"}]}, 422)
+    assert (
+        ask(openai(serve(lambda body: report if "stream_options" in body else "ok"))).text == "ok"
+    )
 
 
 def test_what_is_sent(serve):

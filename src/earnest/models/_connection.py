@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from earnest.core._errors import UsageError
 from earnest.core._text import inert, shorten
+from earnest.models._mending import tolerate_loose_chunks
 from earnest.models._model import ModelError
 
 if TYPE_CHECKING:
@@ -110,4 +111,6 @@ def _client(kind: "type[AnyLLM]", key: str | None, base_url: str, pid: int) -> "
     options: dict[str, Any] = (
         {} if kind.MAX_RETRIES_SUPPORT == "unsupported" else {"max_retries": 0}
     )
-    return kind(api_key=key, api_base=base_url or None, unified_exceptions=True, **options)
+    client = kind(api_key=key, api_base=base_url or None, unified_exceptions=True, **options)
+    tolerate_loose_chunks(client)
+    return client

@@ -18,8 +18,13 @@ class StreamDropped(Exception):
     """The reply stopped coming before the provider said that it was whole."""
 
 
+class NothingStreamed(StreamDropped):
+    """The response had no chunks, as when a server ignores `stream` and sends plain JSON."""
+
+
 @dataclass(slots=True)
 class Received:
+    chunks: int = 0
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
     finish_reason: str | None = None
@@ -28,6 +33,7 @@ class Received:
 
     def add(self, response: Any, emit: Emit) -> None:
         """Take in a chunk of a stream, or a whole response."""
+        self.chunks += 1
         self.usage = response.usage or self.usage
         for choice in response.choices[:1]:
             piece = choice.delta if hasattr(choice, "delta") else choice.message
@@ -64,7 +70,7 @@ async def exchange(client: Any, arguments: dict[str, Any], patience: float, emit
                         received.add(chunk, emit)
                         wait = _USAGE_WAIT_SECONDS if received.finish_reason else patience
                         silence.reschedule(now() + min(wait, patience))
-            else:
+            elif response.choices:
                 received.add(response, emit)
     except Exception as error:
         if received.finish_reason is None:
@@ -73,10 +79,8 @@ async def exchange(client: Any, arguments: dict[str, Any], patience: float, emit
             raise
     if received.finish_reason == "error":
         raise StreamDropped("the provider ended the reply with an error")
+    if not received.chunks:
+        raise NothingStreamed("the response is not a chat completion. Check the base URL")
     if received.finish_reason is None:
-        if received.text or received.reasoning:
-            raise StreamDropped("the stream ended before the reply did")
-        raise StreamDropped(
-            "the response held no reply (if the server cannot stream: stream=False)"
-        )
+        raise StreamDropped("the stream ended before the reply did")
     return received

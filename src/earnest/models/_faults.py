@@ -1,5 +1,6 @@
 """What a failed request means, and whether trying again can help."""
 
+import json
 import math
 import re
 import time
@@ -9,7 +10,7 @@ from email.utils import parsedate_to_datetime
 
 from any_llm.exceptions import AnyLLMError, ProviderError, RateLimitError
 
-from earnest.models._exchange import StreamDropped
+from earnest.models._exchange import NothingStreamed, StreamDropped
 
 # No status or code is common to the providers for this, so their wording has to do.
 _TOO_LONG = re.compile(
@@ -31,6 +32,7 @@ class Fault:
     status: int | None = None
     passing: bool = False
     too_long: bool = False
+    empty: bool = False
     retry_after: float | None = None
     parameter: str | None = None
 
@@ -53,13 +55,15 @@ _SYNONYMS = {
 
 def diagnose(error: Exception) -> Fault:
     if isinstance(error, StreamDropped):
-        return Fault(message=str(error), passing=True)
+        return Fault(message=str(error), passing=True, empty=isinstance(error, NothingStreamed))
     if not isinstance(error, AnyLLMError):
         return Fault(message=f"{type(error).__name__}: {error}")
     cause = error.original_exception or error
     # An error in the middle of a stream carries the 200 with which the stream began.
     status = error.status_code if (error.status_code or 0) >= 300 else None
     message = _server_message(cause) or (error.message if status else _root_cause(cause))
+    if isinstance(cause, json.JSONDecodeError):
+        message = f"the response holds broken JSON ({message})"
     codes = f"{error.code} {error.error_type}"
     too_long = status == 413 or (
         status not in (401, 403, 429) and bool(_TOO_LONG.search(f"{codes} {message}"))
@@ -82,9 +86,9 @@ def diagnose(error: Exception) -> Fault:
 
 def _server_message(error: Exception) -> str | None:
     body = getattr(error, "body", None)
-    while isinstance(body, dict):
-        body = body.get("error") or body.get("message")
-    return body if isinstance(body, str) else None
+    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    return body if isinstance(body, str | None) else json.dumps(body, default=str)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -1,6 +1,5 @@
 """Models behind an API, reached through any-llm."""
 
-import itertools
 import random
 import re
 from dataclasses import replace
@@ -15,7 +14,7 @@ from earnest.models._connection import Connection, address_of, check_provider, c
 from earnest.models._model import ContextLengthError, ModelError, Request
 from earnest.models._options import check_number, lowest
 from earnest.models._prices import Prices, listed_cost
-from earnest.models._relay import relay
+from earnest.models._relay import Emit, relay
 from earnest.models._tokens import estimate_usage
 
 if TYPE_CHECKING:
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 _FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30
 _LONGEST_RETRY_AFTER_SECONDS = 120
+# One empty stream is an accident; more suggest a server that cannot stream.
+_EMPTY_STREAMS_BEFORE_PLAIN = 3
 
 # A request works without these, so one that a server rejects is left out from then on.
 _DISPENSABLE = frozenset({"stop", "stream", "stream_options", "max_tokens", "cache_control"})
@@ -91,7 +92,8 @@ class ProviderModel:
         connecting = partial(connect, self._provider, self._api_key, self._base_url)
         connection = request.scope.wait(spawn(connecting, "earnest-connect"))
         rejected = self._rejected
-        attempts = itertools.count(1)
+        attempt = 0
+        empty: list[Fault] = []
         while True:
             arguments = self._arguments(request, rejected)
             outcome, streamed = self._attempt(connection, arguments, request)
@@ -103,7 +105,13 @@ class ProviderModel:
             if without := _without_rejected(outcome, arguments, rejected):
                 rejected = without
                 continue
-            attempt = next(attempts)
+            attempt += 1
+            if outcome.empty:
+                empty.append(outcome)
+            if len(empty) >= _EMPTY_STREAMS_BEFORE_PLAIN:
+                rejected |= {"stream"}
+                # Given a web page for a plain response, the SDK's error says nothing of that.
+                outcome = outcome if outcome.status else empty[0]
             wait = max(outcome.retry_after or 0, _backoff(attempt))
             if (
                 not outcome.passing
@@ -149,7 +157,7 @@ class ProviderModel:
 
         streamed = False
 
-        async def attempt(emit: Any) -> "Received | Fault":
+        async def attempt(emit: Emit) -> "Received | Fault":
             def pass_on(text: str) -> None:
                 nonlocal streamed
                 streamed = True

@@ -32,13 +32,16 @@ class StepOptions:
     """Shown in tracebacks as `<step N>`. By default, one more than the last."""
     max_characters: int = 50_000
     """Longer stdout or stderr is cut to head and tail, and names a file that holds the whole."""
-    deadline: float | None = None
-    """A `time.monotonic()` at which to stop with a `limit` failure whose subject is `deadline`."""
+    deadline: Callable[[], float] | None = None
+    """Gives the `time.monotonic()` at which to stop with a `limit` failure whose subject is
+    `deadline`. It may move later, so it is asked each time."""
     approver: Approver | None = None
     defer_approval: bool = False
     """With no approver, end the step and leave the call `pending`, instead of refusing it."""
     check_answer: Callable[[Any], Any] | None = None
-    """Returns the value to record, or raises `AnswerRejected`: a `tool` failure of `final_answer`."""
+    """Returns the value to record. `AnswerRejected` is a `tool` failure of `final_answer`."""
+    answer_from: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
+    """Makes the answer from `final_answer`'s arguments, if it is to take other than one value."""
     call_started: Callable[[ToolCall], None] = _ignore
     call_finished: Callable[[ToolCall], None] = _ignore
 

@@ -14,9 +14,7 @@ _NUMBERS = re.compile(_NUMBER)
 _QUOTES_THE_CAUSE = frozenset(
     {
         "AttributeError",
-        "FileNotFoundError",
         "ImportError",
-        "KeyError",
         "ModuleNotFoundError",
         "NameError",
         "SyntaxError",

@@ -55,6 +55,6 @@ class Reply:
     text: str | None
     finish_reason: str = "stop"
     """`stop`, `length`, or the provider's own word, such as `content_filter`."""
-    usage: Usage = Usage()  # noqa: RUF009
+    usage: Usage = Usage()
     reasoning: str | None = None
     """Reasoning that the provider sent apart from the text. It is never run."""

@@ -62,11 +62,11 @@ class Denial:
     """An operation that the policy did not allow."""
 
     operation: str
-    """`read`, `write`, `connect`, `listen`, `exec`, `signal` or `call`; `import` in other logs."""
+    """`read`, `write`, `open`, `connect`, `listen`, `exec`, `signal`, `call` or `import`."""
     target: str
     """An absolute path, `host:port`, a program, a process id or a tool's name."""
     rule: str
-    """`read`, `write`, `hosts` or `subprocesses` (policy keys), `approval`, or `sandbox` (fixed)."""
+    """The policy key that could allow it; else `approval`, or `sandbox` where nothing can."""
     message: str
     """The sentence that the model reads, with what is allowed."""
 

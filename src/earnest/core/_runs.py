@@ -50,7 +50,7 @@ class Step:
     """One reply of the model, and what came of it."""
 
     number: int
-    """From 1."""
+    """From 1. In a conversation it counts on from the turn before, as tracebacks do."""
     reply: str = ""
     finish_reason: str = "stop"
     code: str | None = None

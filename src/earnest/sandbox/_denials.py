@@ -1,0 +1,75 @@
+"""Wording a denial: the operation, the target, the rule and what is allowed."""
+
+import importlib.machinery
+import os
+import sys
+
+from earnest.core._policy import Policy
+from earnest.core._results import Denial
+from earnest.core._text import shorten
+from earnest.sandbox import _grants
+from earnest_guest.grants import Grants
+from earnest_guest.wire import Attempt
+
+_LISTED = 8
+
+
+def confirm(attempt: Attempt, policy: Policy, grants: Grants) -> Denial | None:
+    """The denial that the guest reports, unless the policy says that it cannot be one."""
+    operation, target = attempt.operation, attempt.target[:1000]
+    shown = shorten(target, 300)
+    if not policy.confine:
+        return None
+    if operation in ("read", "write", "open"):
+        rule = "write" if operation == "write" else "read"
+        if grants.allow(rule, target):
+            return None
+        verb = {"read": "reading", "write": "writing to", "open": "opening"}[operation]
+        paths = _grants.granted(policy, "write")
+        if rule == "read":
+            paths += _grants.granted(policy, "read")
+        places = ["the working folder", *(["installed packages"] if rule == "read" else []), *paths]
+        text = f"{verb} {shown}. Policy `{rule}` allows only {_list(places)}"
+    elif operation == "exec":
+        if policy.subprocesses:
+            return None
+        rule, text = "subprocesses", f"running {shown}. Policy `subprocesses` allows no programs"
+    elif operation == "signal":
+        rule, text = (
+            "sandbox",
+            f"signalling process {shown}. Code may signal only its own processes",
+        )
+    elif operation == "listen":
+        rule, text = "sandbox", f"binding a socket to {shown}. No policy lets code listen"
+    elif attempt.detail == "protocol":
+        rule, text = (
+            "sandbox",
+            f"using {shown}. Only TCP to the hosts in policy `hosts` is possible",
+        )
+    else:
+        rule = "hosts"
+        allowed = f"only {_list(list(policy.hosts))}" if policy.hosts else "none"
+        private = f", which resolves to the private address {shorten(attempt.detail, 50)}"
+        text = f"connection to {shown}{private if attempt.detail else ''}. Policy `hosts` allows {allowed}"
+    message = f"Denied: {text}, for the whole run."
+    return Denial(operation=operation, target=target, rule=rule, message=message)
+
+
+def hidden_module(name: str, policy: Policy) -> Denial | None:
+    """A denial if the host can import `name` from a folder that the sandbox does not have."""
+    others = [path for path in sys.path if os.path.realpath(path) not in _grants.module_path()]
+    spec = name.isidentifier() and importlib.machinery.PathFinder.find_spec(name, others)
+    if not spec or not spec.origin or not policy.confine:
+        return None
+    path = os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
+    message = (
+        f"Denied: importing `{name}`. It is part of the host's project, not an installed package, "
+        "so it is not on the sandbox's sys.path. Policy `read` decides whether its files can be read."
+    )
+    return Denial(operation="read", target=path, rule="read", message=message)
+
+
+def _list(items: list[str]) -> str:
+    shown = [shorten(item, 200) for item in items[:_LISTED]]
+    shown += [f"{len(items) - _LISTED} more"] if len(items) > _LISTED else []
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))

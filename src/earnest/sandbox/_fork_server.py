@@ -1,0 +1,148 @@
+"""Starting the fork server, and asking it for sandboxes."""
+
+import contextlib
+import os
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+
+import msgspec
+
+from earnest.core._errors import SandboxError, UsageError
+from earnest.sandbox import _grants, _workspace
+from earnest.sandbox._machine import Machine
+from earnest_guest import wire
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:0] = sys.argv[3:]; from earnest_guest.server import main; "
+    "main(int(sys.argv[1]), sys.argv[2])"
+)
+_START_SECONDS = 300
+_REPLY_SECONDS = 5
+
+_ENVIRONMENT = {
+    "LANG": "C.UTF-8",
+    "PYTHONUTF8": "1",
+    "USER": "sandbox",
+    "MPLBACKEND": "module://earnest_guest.shims.figures",
+    # Helper threads can hang a fork, and would make every checkpoint untrustworthy.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "JE_ARROW_MALLOC_CONF": "background_thread:false",
+    "_RJEM_MALLOC_CONF": "background_thread:false",
+    # Arrow's own pool reserves 1 GiB.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+}
+
+
+class ForkServer:
+    def __init__(self, machine: Machine, confine: bool, preload: tuple[str, ...]) -> None:
+        self._config = wire.ServerConfig(
+            path=list(_grants.module_path()),
+            preload=list(preload),
+            workspace=_workspace.root(),
+            linux=machine.linux,
+            landlock_abi=machine.landlock_abi if confine else 0,
+            namespaces=machine.namespaces,
+        )
+        self._lock = threading.Lock()
+        self._control: socket.socket | None = None
+        self.process: subprocess.Popen[bytes] | None = None
+        self.has_namespaces = False
+
+    def fork(self, descriptors: list[int]) -> None:
+        """Have a new sandbox start on these descriptors. A server that has died is replaced."""
+        with self._lock:
+            if self._control and self.process and self.process.poll() is None:
+                with contextlib.suppress(OSError):
+                    socket.send_fds(self._control, [bytes(4)], descriptors)
+                    return
+            socket.send_fds(self._start(), [bytes(4)], descriptors)
+
+    def exit_code(self, pid: int) -> int | None:
+        """How a sandbox's process ended: negative for a signal, and `None` if we cannot know."""
+        with self._lock:
+            try:
+                if self._control is None:
+                    return None
+                self._control.sendall(struct.pack("i", pid))
+                return int(struct.unpack("i", self._control.recv(4))[0])
+            except (OSError, struct.error):
+                self.disconnect()
+                return None
+
+    def disconnect(self) -> None:
+        # A server whose socket closes takes the host for dead and removes its folder.
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        self.forget()
+
+    def forget(self) -> None:
+        if self._control:
+            self._control.close()
+        self._control = None
+
+    def _start(self) -> socket.socket:
+        self.disconnect()
+        os.mkdir(home := _workspace.new_path("server"))
+        self._control, theirs = socket.socketpair()
+        try:
+            with theirs, tempfile.TemporaryFile(dir=home) as log:
+                self.process = self._launch(theirs.fileno(), home, log.fileno())
+                theirs.close()
+                self._control.settimeout(_START_SECONDS)
+                with self._control.makefile("rb") as replies:
+                    line = replies.readline()
+                if not line:
+                    log.seek(0)
+                    said = log.read().decode(errors="replace")[-1000:].strip()
+                    raise SandboxError(f"The fork server did not start. {said}")
+            greeting = msgspec.json.decode(line, type=wire.ServerGreeting)
+            if greeting.problem:
+                raise UsageError(greeting.problem)
+        except BaseException:
+            self.disconnect()
+            raise
+        self.has_namespaces = greeting.namespaces
+        self._control.settimeout(_REPLY_SECONDS)
+        return self._control
+
+    def _launch(self, control: int, home: str, log: int) -> "subprocess.Popen[bytes]":
+        environment = _ENVIRONMENT | dict.fromkeys(("HOME", "TMPDIR", "POLARS_OOC_SPILL_DIR"), home)
+        environment["PATH"] = "/usr/local/bin:/usr/bin:/bin"
+        if libraries := os.environ.get("LD_LIBRARY_PATH"):  # the interpreter may not start without
+            environment["LD_LIBRARY_PATH"] = libraries
+        config = msgspec.json.encode(self._config).decode()
+        path = [*self._config.path, os.path.dirname(_grants.GUEST_PACKAGE)]
+        return subprocess.Popen(
+            [sys.executable, "-P", "-s", "-c", _BOOTSTRAP, str(control), config, *path],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=home,
+            env=environment,
+            pass_fds=[control],
+            start_new_session=True,  # no terminal: Ctrl-C is the host's to handle
+        )
+
+
+_servers: dict[tuple[Machine, bool, tuple[str, ...]], ForkServer] = {}
+
+
+def server_for(machine: Machine, confine: bool, preload: tuple[str, ...]) -> ForkServer:
+    key = machine, confine, preload
+    return _servers.get(key) or _servers.setdefault(key, ForkServer(*key))
+
+
+def _forget_all() -> None:
+    for server in _servers.values():
+        server.forget()
+    _servers.clear()
+
+
+os.register_at_fork(after_in_child=_forget_all)

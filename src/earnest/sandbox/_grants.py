@@ -1,0 +1,81 @@
+"""The paths that a sandbox gets: what Python and its libraries need, and the policy's own."""
+
+import functools
+import os
+import site
+import sys
+import sysconfig
+from pathlib import Path
+
+import msgspec
+
+import earnest_guest
+from earnest.core._errors import UsageError
+from earnest.core._policy import Policy, absolute
+
+GUEST_PACKAGE = os.path.dirname(os.path.realpath(earnest_guest.__file__))
+
+_SYSTEM = """
+    /lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /etc/ld.so.cache
+    /usr/share/zoneinfo /etc/localtime /etc/timezone /etc/mime.types /etc/os-release
+    /usr/share/fonts /etc/ssl/certs /etc/ssl/cert.pem /etc/ssl/openssl.cnf /etc/pki/tls/certs
+    /etc/pki/ca-trust /usr/share/ca-certificates /dev/urandom /dev/random /dev/zero
+    /sys/fs/cgroup /sys/devices/system/cpu /proc/cpuinfo /proc/meminfo
+"""
+_PROGRAMS = "/bin /usr/bin /usr/local/bin /usr/libexec /etc/alternatives"
+
+
+@functools.cache
+def module_path() -> tuple[str, ...]:
+    """Our `sys.path`, less the user's own folders: their project holds more than code."""
+    installed = [*map(sysconfig.get_path, ("stdlib", "platstdlib")), *site.getsitepackages()]
+    installed.append(os.path.join(sys.base_exec_prefix, sys.platlibdir))
+    installed.append(str(Path(msgspec.__file__).parents[1]))
+    roots = [Path(path).resolve() for path in installed]
+    kept = []
+    for entry in filter(None, sys.path):
+        path = Path(entry).resolve()
+        is_site = path.name in ("site-packages", "dist-packages")
+        if path.exists() and (is_site or any(map(path.is_relative_to, roots))):
+            kept.append(str(path))
+    return tuple(dict.fromkeys(kept))
+
+
+@functools.cache
+def _runtime(subprocesses: bool) -> tuple[str, ...]:
+    paths = [*_SYSTEM.split(), *module_path(), GUEST_PACKAGE, *_link_targets()]
+    paths += [os.path.join(sys.base_prefix, name) for name in ("lib", "ssl", "share/zoneinfo")]
+    if subprocesses:
+        paths += [*_PROGRAMS.split(), sys.executable, os.path.join(sys.prefix, "pyvenv.cfg")]
+    kept: list[str] = []
+    for path in sorted({os.path.realpath(path) for path in paths if os.path.exists(path)}):
+        if not any(path.startswith(parent + "/") for parent in kept):
+            kept.append(path)
+    return tuple(kept)
+
+
+def _link_targets() -> set[str]:
+    """Where packages really are, if they are installed as symlinks into a store."""
+    targets = set()
+    for folder in filter(os.path.isdir, module_path()):
+        for entry in os.scandir(folder):
+            if entry.name.endswith(".dist-info"):
+                metadata = Path(entry.path, "METADATA")
+                if entry.is_symlink() or metadata.is_symlink():
+                    targets.add(str(metadata.resolve().parents[1]))
+    return targets
+
+
+def check_grants(policy: Policy) -> None:
+    for key, grants in (("read", policy.read), ("write", policy.write)):
+        for path in (absolute(policy, grant) for grant in grants):
+            if not os.path.exists(path):
+                raise UsageError(f"Policy `{key}` names {path}, which does not exist.")
+
+
+def granted(policy: Policy, key: str) -> list[str]:
+    return [os.path.realpath(absolute(policy, grant)) for grant in getattr(policy, key)]
+
+
+def readable(policy: Policy) -> list[str]:
+    return [*_runtime(policy.subprocesses), *granted(policy, "read")]

@@ -1,0 +1,265 @@
+"""All of one sandbox's processes: measuring them against the limits, and ending them.
+
+They are one process group, which seccomp keeps them from leaving. The thread that runs a step
+and the supervisor's thread both come here.
+"""
+
+import contextlib
+import fcntl
+import math
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from earnest.core._policy import Policy
+from earnest.sandbox import _proc
+from earnest.sandbox._scratch import Overgrown, Scratch, footprint
+from earnest_guest import wire
+
+MAX_THREADS = 1_000
+_F_SETSIG = 10
+_KILL_SECONDS = 5.0
+_FORKS_PER_CHECKPOINT = 2
+
+
+class Checkpoint(NamedTuple):
+    generation: int
+    pid: int
+    trust: int
+
+
+class Group:
+    def __init__(
+        self, pid: int, policy: Policy, scratch: Scratch, rescue: socket.socket, *, linux: bool
+    ) -> None:
+        self.id = self.worker = pid
+        self.breach: str | None = None
+        """The limit that has been passed and not yet dealt with."""
+        self.busy = False
+        """Whether the host is waiting on the guest, as opposed to between steps."""
+        self.halting = False
+        """Whether a step's thread is dealing with a breach."""
+        self.savers: set[int] = set()
+        """Processes that write a snapshot for us, and so are not the code's."""
+        self.lock = threading.RLock()
+        self.closed = False
+        self._policy = policy
+        self._scratch = scratch
+        self._rescue = rescue
+        self._linux = linux
+        self._lifeline = _tie_to_host(pid) if linux else ()
+        self._checkpoint: Checkpoint | None = None
+        self._older_copy = 0
+        self._own_forks = 0
+        self._headroom = 0
+        self._frozen = False
+        self._cpu_seconds = 0.0
+        self._idle_cpu_seconds = 0.0
+        self._disk_allowed = policy.disk
+        self._disk_due = 0.0
+        self._overgrown = False
+        self._contained_cpu_seconds = math.inf
+
+    def checkpoint(self) -> Checkpoint | None:
+        """The latest that the guest has announced."""
+        size = wire.ANNOUNCEMENT.size
+        with self.lock, contextlib.suppress(OSError):
+            data = self._rescue.recv(64 * size, socket.MSG_DONTWAIT)
+            for start in range(0, len(data) - size + 1, size):
+                self._older_copy = self._checkpoint.pid if self._checkpoint else 0
+                self._checkpoint = Checkpoint(*wire.ANNOUNCEMENT.unpack_from(data, start))
+        return self._checkpoint
+
+    def expect_own_forks(self, count: int = _FORKS_PER_CHECKPOINT) -> None:
+        """Keep our next forks from counting against the code's limit."""
+        with self.lock:
+            self._own_forks = min(self._own_forks + count, 4 * _FORKS_PER_CHECKPOINT)
+
+    def may_fork(self) -> bool:
+        with self.lock:
+            if self._frozen:
+                return False
+            if self._own_forks:
+                self._own_forks -= 1
+                return True
+            if self._headroom <= 0 and not self.breach:
+                self._headroom = self._policy.processes - len(self._code(self._members()))
+            if self._headroom <= 0:
+                self.breach = self.breach or "processes"
+                return False
+            self._headroom -= 1
+            return True
+
+    def contains(self, pid: int) -> bool:
+        return pid > 0 and _proc.group_of(pid) == self.id
+
+    def cpu_seconds(self) -> float:
+        return self._cpu_seconds
+
+    def check(self, pids: Iterable[int] | None = None) -> None:
+        """Measure every process, and set `breach` if a limit is passed."""
+        with self.lock:
+            if self.closed:
+                return
+            members = self._members(pids)
+            code = self._code(members)
+            ours = self.savers
+            cpu = sum(process.cpu_seconds for process in members if process.pid not in ours)
+            spent, self._cpu_seconds = max(cpu - self._cpu_seconds, 0), cpu
+            self._idle_cpu_seconds = 0 if self.busy else self._idle_cpu_seconds + spent
+            if self._over_memory(members, code):
+                self.breach = "memory"
+            elif self.breach:
+                return
+            elif len(code) > self._policy.processes + len(self.savers):
+                self.breach = "processes"
+            elif sum(process.threads for process in members) > MAX_THREADS:
+                self.breach = "threads"
+            elif self._idle_cpu_seconds > max(self._policy.step_timeout, 1):
+                self.breach = "step_timeout"
+            elif (self.busy or spent) and time.monotonic() >= self._disk_due:
+                self._check_disk(members)
+
+    def check_finished_step(self) -> None:
+        """The quick part of `check`, for what a short step can do between two polls."""
+        with self.lock:
+            worker = _proc.process(self.worker) if self._linux else None
+            if worker and self._over_memory([worker], [worker]):
+                self.breach = "memory"
+            elif not self.breach:
+                self._check_disk([])
+
+    def _over_memory(self, members: list[_proc.Process], code: list[_proc.Process]) -> bool:
+        limit = self._policy.memory
+        for process in members:
+            allowed = 2 * limit if process.pid in self.savers else limit
+            if process.resident > allowed and process.memory() > allowed:
+                return True
+        several = len(code) > 1 and sum(process.resident for process in code) > limit
+        return several and sum(process.memory_share() for process in code) > limit
+
+    def _check_disk(self, members: list[_proc.Process]) -> None:
+        started = time.monotonic()
+        unlinked = {i: s for process in members for i, s in process.unlinked_files().items()}
+        try:
+            used = self._scratch.usage() + sum(map(footprint, unlinked.values()))
+        except Overgrown:
+            # As with bytes, a later step must be able to clear this up, if it does so at once.
+            if not (self._overgrown and members):
+                self.breach = "files"
+            self._overgrown = True
+        else:
+            self._overgrown = False
+            if used > self._disk_allowed:
+                self.breach = "disk"
+            # Once over the limit, a step may still run as long as it adds nothing.
+            self._disk_allowed = max(self._policy.disk, used)
+        # A large tree is measured less often, so that polling takes at most a fifth of the time.
+        self._disk_due = started + 5 * (time.monotonic() - started)
+
+    def clear_breach(self) -> None:
+        with self.lock:
+            self._check_disk([])
+            self.breach, self._headroom, self._idle_cpu_seconds = None, 0, 0
+            self.halting, self._contained_cpu_seconds = False, math.inf
+
+    def contain(self) -> None:
+        """End the code now, over a breach that no step's thread is dealing with."""
+        with self.lock:
+            if self.closed or not self.breach or self.halting:
+                return
+            checkpoint = self.checkpoint()
+            self.end_all_but(checkpoint.pid if checkpoint else 0)
+            # What is left claims to be a paused copy, so it may neither grow nor compute.
+            left = self._members()
+            cpu = sum(process.cpu_seconds for process in left)
+            if self._over_memory(left, left) or cpu > self._contained_cpu_seconds + 0.1:
+                self.kill()
+            self._contained_cpu_seconds = min(cpu, self._contained_cpu_seconds)
+
+    def signal_worker(self, number: int) -> None:
+        if self.contains(self.worker):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.worker, number)
+
+    def end_all_but(self, *kept: int) -> int:
+        """Kill the other processes, wait until they are gone, and return how many were children."""
+        if not self._linux:
+            if self.worker not in kept:
+                self.signal_worker(signal.SIGKILL)
+            return 0
+        ended: set[int] = set()
+        self._frozen = True
+        try:
+            give_up = time.monotonic() + _KILL_SECONDS
+            while time.monotonic() < give_up:
+                doomed = [process.pid for process in self._members() if process.pid not in kept]
+                if not doomed:
+                    break
+                for pid in doomed:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                ended.update(doomed)
+                time.sleep(0.001)
+        finally:
+            self._frozen = False
+        return len(ended - self._ours() - {self.worker})
+
+    def kill(self) -> None:
+        with self.lock, contextlib.suppress(ProcessLookupError, PermissionError):
+            if self.closed:
+                return
+            if self._lifeline:
+                os.write(self._lifeline[1], b".")  # unlike `killpg`, safe from pid reuse
+            else:
+                os.killpg(self.id, signal.SIGKILL)
+
+    def close(self) -> None:
+        """Kill everything, and wait until it is gone."""
+        self.kill()
+        started = time.monotonic()
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            while (waited := time.monotonic() - started) < _KILL_SECONDS:
+                os.killpg(self.id, 0)
+                if waited > 0.05 and not self._members():
+                    break  # only zombies are left, which nothing is reaping
+                time.sleep(0.00005 if waited < 0.005 else 0.002)
+        with self.lock:
+            self.forget()
+
+    def forget(self) -> None:
+        self.closed = True
+        for descriptor in self._lifeline:
+            os.close(descriptor)
+        self._lifeline = ()
+
+    def _members(self, pids: Iterable[int] | None = None) -> list[_proc.Process]:
+        if not self._linux:
+            return []
+        pids = _proc.groups().get(self.id, ()) if pids is None else pids
+        return [process for pid in pids if (process := _proc.process(pid))]
+
+    def _ours(self) -> set[int]:
+        checkpoint = self.checkpoint()
+        return {checkpoint.pid if checkpoint else 0, self._older_copy, *self.savers}
+
+    def _code(self, members: list[_proc.Process]) -> list[_proc.Process]:
+        ours = self._ours()
+        return [process for process in members if process.pid not in ours]
+
+
+def _tie_to_host(group: int) -> tuple[int, ...]:
+    """A pipe on which any event makes the kernel kill the group.
+
+    We hold both ends. However this process dies, the first end to close is such an event.
+    """
+    ends = os.pipe()
+    for end in ends:
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, _F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC | os.O_NONBLOCK)
+    return ends

@@ -1,0 +1,329 @@
+"""The host's connection to one guest process: starting it, exchanging frames, reading output."""
+
+import contextlib
+import errno
+import os
+import re
+import resource
+import select
+import signal
+import socket
+import time
+import weakref
+from collections import deque
+from collections.abc import Sequence
+
+import msgspec
+
+from earnest.core._errors import SandboxError
+from earnest.core._policy import Policy
+from earnest.sandbox import _fork_server, _grants, _machine, _supervisor
+from earnest.sandbox._group import Group
+from earnest.sandbox._scratch import Scratch
+from earnest_guest import values, wire
+from earnest_guest.grants import Grants
+
+Frame = tuple[wire.GuestMessage, list[wire.Part]]
+
+_DECODER = msgspec.msgpack.Decoder(wire.GuestMessage)
+_START_SECONDS = 30
+_DUMPED_FRAME = re.compile(rb'File "(<step [^"\n]{1,40}>)", line (\d{1,9}) in ([^\n]{0,200})')
+_SPARE_DESCRIPTORS = 128
+
+
+class GuestLost(Exception):
+    """The guest's main process has died, or can no longer be understood."""
+
+
+class Stream:
+    """One of the guest's output pipes. Past `limit`, bytes are counted and dropped."""
+
+    def __init__(self, descriptor: int, limit: int) -> None:
+        self.descriptor = descriptor
+        self.data = bytearray()
+        self.size = 0
+        self._limit = limit
+        os.set_blocking(descriptor, False)
+
+    def read(self) -> int | None:
+        """How many bytes came, or `None` at the end of the pipe."""
+        try:
+            chunk = os.read(self.descriptor, 1 << 16)
+        except BlockingIOError:
+            return 0
+        self.data += chunk[: self._limit - len(self.data)]
+        self.size += len(chunk)
+        return len(chunk) or None
+
+    def take(self) -> bytearray:
+        data, self.data, self.size = self.data, bytearray(), 0
+        return data
+
+
+class Guest:
+    def __init__(self, policy: Policy, preload: tuple[str, ...], scratch: Scratch) -> None:
+        machine = _machine.current()
+        if policy.confine and machine.obstacle:
+            raise _machine.refusal(machine.obstacle)
+        self.server = _fork_server.server_for(machine, policy.confine, preload)
+        self._linux = machine.linux
+        self._resources = contextlib.ExitStack()
+        self._endings = contextlib.ExitStack()
+        self._poller = select.poll()
+        self._outbox: deque[memoryview] = deque()
+        self._death: int | None = None
+        writable = [scratch.work, scratch.home, *_grants.granted(policy, "write")]
+        self.setup = wire.Setup(
+            scratch=scratch.work,
+            home=scratch.home,
+            read=[scratch.root, *_grants.readable(policy)],
+            write=[*writable, os.devnull],
+            subprocesses=policy.subprocesses,
+            confine=policy.confine,
+            memory=policy.memory,
+            disk=policy.disk,
+        )
+        self.grants = Grants(self.setup.read, self.setup.write)
+        try:
+            self._start(policy, scratch)
+        except BaseException:
+            self.close()
+            raise
+        _live.add(self)
+
+    def _start(self, policy: Policy, scratch: Scratch) -> None:
+        with contextlib.ExitStack() as handed:
+
+            def pipe(limit: int) -> tuple[Stream, int]:
+                reader, writer = os.pipe()
+                self._resources.callback(os.close, reader)
+                handed.callback(os.close, writer)
+                return Stream(reader, limit), writer
+
+            def pair() -> tuple[socket.socket, int]:
+                ours, theirs = socket.socketpair()
+                return self._resources.enter_context(ours), handed.enter_context(theirs).fileno()
+
+            self.stdout, stdout = pipe(policy.output)
+            self.stderr, stderr = pipe(policy.output)
+            self._stack, stack = pipe(1 << 16)
+            self._channel, channel = pair()
+            self._resources.callback(lambda: self._channel.close())  # a restore replaces it
+            self.rescue, rescue = pair()
+            self.rescue.setblocking(False)
+            descriptors = [stdout, stderr, channel, rescue, stack]
+            if policy.hosts and policy.confine:
+                from earnest.sandbox._relay import Relay
+
+                door, theirs = pair()
+                descriptors.append(theirs)
+                self._endings.callback(Relay(door, policy.hosts).close)
+            _make_room_above(max(descriptors))
+            self.server.fork(descriptors)
+        pid, listeners = self._greet()
+        for listener in listeners:
+            os.set_inheritable(listener, False)
+            self._resources.callback(os.close, listener)
+        self.group = Group(pid, policy, scratch, self.rescue, linux=self._linux)
+        self._endings.callback(self.group.close)
+        if self._linux:
+            from earnest.sandbox._syscalls import Referee
+
+            referees = (Referee(fd, self.group, self.grants, policy.disk) for fd in listeners)
+            referee = next(referees, None)
+            _supervisor.watch(self.group, referee)
+            self._endings.callback(_supervisor.release, self.group, referee)
+        self._streams = {s.descriptor: s for s in (self.stdout, self.stderr, self._stack)}
+        for descriptor in self._streams:
+            self._poller.register(descriptor, select.POLLIN)
+        self._resources.callback(self._unwatch_worker)
+        self._listen()
+        self.watch_worker(pid)
+
+    def _greet(self) -> tuple[int, list[int]]:
+        """The pid and the supervisor's descriptor, which come before the guest reads any code."""
+        try:
+            self._channel.settimeout(_START_SECONDS)
+            self._channel.sendall(b"".join(wire.frame(self.setup)))
+            greeting, listeners, _, _ = socket.recv_fds(self._channel, 4, 1)
+        except OSError:
+            greeting, listeners = b"", []
+        if greeting and len(listeners) == self.setup.confine:
+            return int.from_bytes(greeting, "little"), listeners
+        self.stderr.read()
+        said = self.stderr.take().decode(errors="replace").strip().rpartition("\n")[2]
+        if re.search(r"\b(seccomp|landlock_\w+|capset):", said):
+            busy = f"Errno {errno.EBUSY}]" in said
+            raise _machine.refusal("another seccomp supervisor is in charge" if busy else said)
+        raise StartFailed(f"The sandbox process did not start. {said}".strip())
+
+    def _listen(self) -> None:
+        self._channel.setblocking(False)
+        self._outbox.clear()
+        self._reader = wire.FrameReader(
+            self._channel, _DECODER, wire.MAX_MESSAGE_BYTES, values.MAX_BYTES + (1 << 20)
+        )
+        self._poller.register(self._channel, select.POLLIN)
+
+    def watch_worker(self, pid: int) -> None:
+        self._unwatch_worker()
+        self.group.worker = pid
+        if self._linux:
+            try:
+                self._death = os.pidfd_open(pid)
+            except OSError:
+                return  # `receive` falls back on asking whether it is there
+            self._poller.register(self._death, select.POLLIN)
+
+    def _unwatch_worker(self) -> None:
+        if self._death is not None:
+            self._poller.unregister(self._death)
+            os.close(self._death)
+        self._death = None
+
+    def wake_checkpoint(self, pid: int) -> None:
+        """Have the paused copy take over, on a new channel: the old one may hold half a frame."""
+        self._unwatch_worker()
+        self.group.worker = pid
+        self._poller.unregister(self._channel)
+        self._channel.close()
+        self._channel, theirs = socket.socketpair()
+        self._listen()
+        with theirs:
+            try:
+                socket.send_fds(self.rescue, [wire.RESTORE], [theirs.fileno()])
+            except OSError as error:
+                raise GuestLost from error
+
+    def wake_on(self, descriptor: int, enabled: bool) -> None:
+        """Make `receive` return early while `descriptor` is readable."""
+        if enabled:
+            self._poller.register(descriptor, select.POLLIN)
+        else:
+            self._poller.unregister(descriptor)
+
+    def send(self, message: wire.Message, parts: Sequence[wire.Part] = ()) -> None:
+        """Never blocks: what the guest does not read yet goes out during `receive`."""
+        self._outbox.extend(map(memoryview, wire.frame(message, parts)))
+        self._flush()
+
+    def _flush(self) -> None:
+        outbox = self._outbox
+        try:
+            while outbox:
+                sent = self._channel.send(outbox[0])
+                if sent == len(outbox[0]):
+                    outbox.popleft()
+                else:
+                    outbox[0] = outbox[0][sent:]
+        except BlockingIOError:
+            self._poller.modify(self._channel, select.POLLIN | select.POLLOUT)
+        except OSError:
+            outbox.clear()  # `receive` reports the loss
+
+    def receive(self, timeout: float, *, expect_worker: bool = True) -> Frame | None:
+        """The next frame, or `None` after any other event or `timeout`. Raises `GuestLost`."""
+        try:
+            return self._reader.next() or self._wait(timeout, expect_worker)
+        except wire.ProtocolError as error:
+            raise GuestLost(str(error)) from None
+        except (EOFError, ConnectionError):
+            raise GuestLost from None
+
+    def _wait(self, timeout: float, expect_worker: bool) -> Frame | None:
+        events = self._poller.poll(timeout * 1000)
+        died = not events and expect_worker and self._death is None and not self.worker_lives()
+        channel = self._channel.fileno()
+        heard = False
+        for descriptor, event in events:
+            if descriptor == channel:
+                if event & select.POLLOUT:
+                    self._poller.modify(channel, select.POLLIN)
+                    self._flush()
+                if heard := bool(event & ~select.POLLOUT):
+                    with contextlib.suppress(BlockingIOError):
+                        self._reader.receive()
+            elif descriptor == self._death:
+                died = True
+            elif stream := self._streams.get(descriptor):
+                self._read(stream)
+        if heard:
+            return self._reader.next()
+        if died:
+            raise GuestLost
+        return None
+
+    def _read(self, stream: Stream) -> None:
+        if stream.read() is None:
+            self._poller.unregister(stream.descriptor)
+            del self._streams[stream.descriptor]
+
+    def worker_lives(self) -> bool:
+        return self.group.contains(self.group.worker)
+
+    def drain_output(self) -> None:
+        """Read what is in the pipes now, without chasing a writer that is still going."""
+        for descriptor, _ in self._poller.poll(0):
+            if stream := self._streams.get(descriptor):
+                self._read(stream)
+
+    def dumped_stack(self, *, ask: bool) -> list[tuple[str, int, str]]:
+        """The steps' frames, outermost first, from the stack that C wrote at a crash or on demand."""
+        if ask:
+            self._stack.take()
+            self.group.signal_worker(wire.DUMP_STACK)
+            waiting = select.poll()
+            waiting.register(self._stack.descriptor, select.POLLIN)
+            if waiting.poll(100):
+                time.sleep(0.005)  # it is written in many small pieces
+        self._stack.read()
+        frames = _DUMPED_FRAME.findall(self._stack.take())
+        return [
+            (f.decode(errors="replace"), int(n), g.decode(errors="replace"))
+            for f, n, g in frames[::-1]
+        ]
+
+    def exit_code(self) -> int | None:
+        if self._death is not None:
+            waiting = select.poll()
+            waiting.register(self._death, select.POLLIN)
+            if not waiting.poll(200):
+                return None
+        return self.server.exit_code(self.group.worker)
+
+    def interrupt(self) -> None:
+        self.group.signal_worker(wire.INTERRUPT)
+        self.group.signal_worker(signal.SIGCONT)
+
+    def close(self) -> None:
+        _live.discard(self)
+        with self._resources:
+            self._endings.close()
+
+
+class StartFailed(SandboxError):
+    """The fork server took the request and no sandbox came of it, as when it has just died."""
+
+
+def _make_room_above(descriptor: int) -> None:
+    """A sandbox takes nine descriptors, and the usual soft limit of 1,024 is soon reached."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < descriptor + _SPARE_DESCRIPTORS:
+        wanted = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+_live: "weakref.WeakSet[Guest]" = weakref.WeakSet()
+
+
+def _let_go_in_forked_host() -> None:
+    """A copy of these descriptors would keep the sandboxes alive after their host."""
+    for guest in list(_live):
+        guest._endings.pop_all()
+        guest._resources.close()
+        guest.group.forget()
+    _live.clear()
+
+
+os.register_at_fork(after_in_child=_let_go_in_forked_host)

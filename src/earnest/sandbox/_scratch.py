@@ -1,0 +1,254 @@
+"""A sandbox's folders, as the host uses them: never following anything that the guest made."""
+
+import contextlib
+import os
+import shutil
+import stat
+import weakref
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO, NamedTuple
+
+from earnest.core._errors import UsageError
+from earnest.core._files import OutputFile
+from earnest.core._policy import Policy, absolute, format_size
+from earnest.sandbox import _workspace
+
+MAX_FILES = 100_000
+MAX_DEPTH = 100
+MAX_OUTPUT_FILES = 1_000
+_BLOCK = 4096
+_IN_MEMORY = 256 * 1024
+
+
+class Overgrown(Exception):
+    """A tree has more files or levels than can be measured."""
+
+
+class Entry(NamedTuple):
+    path: str
+    folder: int
+    """The open folder that holds it, valid until the walk goes on."""
+    name: str
+    status: os.stat_result
+
+    @property
+    def version(self) -> tuple[int, int, int]:
+        return self.status.st_ino, self.status.st_size, self.status.st_mtime_ns
+
+    def open(self) -> BinaryIO:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        try:
+            descriptor = os.open(self.name, flags, dir_fd=self.folder)
+        except PermissionError:
+            _workspace.grant_owner(self.name, self.folder, stat.S_IRUSR)
+            descriptor = os.open(self.name, flags, dir_fd=self.folder)
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.close(descriptor)
+            raise FileNotFoundError(self.path)
+        return open(descriptor, "rb")
+
+
+def walk(root: str, *, ours: bool = True) -> Iterator[Entry]:
+    """Everything under `root`. Only in our own folders are modes changed to get in."""
+
+    def visit(name: str, parent: int | None, prefix: str, depth: int) -> Iterator[Entry]:
+        try:
+            if ours:
+                folder = _workspace.open_folder(name, parent)
+            else:
+                folder = os.open(name, _workspace.OPEN_FOLDER, dir_fd=parent)
+        except OSError:
+            return
+        try:
+            with os.scandir(folder) as scan:
+                for item in scan:
+                    try:
+                        status = item.stat(follow_symlinks=False)
+                    except OSError:
+                        continue
+                    yield Entry(prefix + item.name, folder, item.name, status)
+                    if stat.S_ISDIR(status.st_mode):
+                        if depth >= MAX_DEPTH:
+                            raise Overgrown
+                        if ours and not status.st_mode & stat.S_IXUSR:
+                            _workspace.grant_owner(item.name, folder, stat.S_IXUSR)
+                        yield from visit(item.name, folder, f"{prefix}{item.name}/", depth + 1)
+        finally:
+            os.close(folder)
+
+    return visit(root, None, "", 0)
+
+
+def footprint(status: os.stat_result) -> int:
+    """A sparse file counts in full, since the host may copy it."""
+    return max(status.st_size, status.st_blocks * 512, _BLOCK)
+
+
+class Scratch:
+    def __init__(self, policy: Policy) -> None:
+        self._granted = [os.path.realpath(absolute(policy, path)) for path in policy.write]
+        self._granted_before = self._granted_size()
+        self.root = _workspace.new_path("box")
+        self.work = f"{self.root}/work"
+        self.home = f"{self.root}/tmp"
+        for folder in (self.root, self.work, self.home):
+            os.mkdir(folder, 0o700)
+        self._versions: dict[str, tuple[int, int, int]] = {}
+        self._inputs: dict[str, Path] = {}
+        self._input_bytes = 0
+        self._link_relative_grants(policy)
+
+    def _link_relative_grants(self, policy: Policy) -> None:
+        """So that `read=["data/"]` makes `open("data/a.csv")` work."""
+        linked: list[PurePosixPath] = []
+        for grant in sorted(
+            policy.read + policy.write, key=lambda path: len(os.path.normpath(path))
+        ):
+            path = PurePosixPath(os.path.normpath(os.path.expanduser(grant)))
+            if path.is_absolute() or ".." in path.parts or any(map(path.is_relative_to, linked)):
+                continue
+            target = absolute(policy, grant)
+            links = (
+                {path: target}
+                if path.parts
+                else {PurePosixPath(n): f"{target}/{n}" for n in os.listdir(target)}
+            )
+            for link, source in links.items():
+                Path(self.work, link).parent.mkdir(parents=True, exist_ok=True)
+                os.symlink(source, Path(self.work, link))
+            linked.append(path)
+
+    def remove(self) -> None:
+        try:
+            for folder in (self.work, self.home, self.root):
+                os.rmdir(folder)
+        except OSError:
+            _workspace.remove_tree(self.root)
+
+    def usage(self) -> int:
+        """Bytes that the code has added, here and in the write grants. Raises `Overgrown`."""
+        used = 0
+        for folder in (self.work, self.home):
+            for count, entry in enumerate(walk(folder)):
+                if count >= MAX_FILES:
+                    raise Overgrown
+                used += footprint(entry.status)
+        grown = self._granted_size() - self._granted_before if self._granted else 0
+        return max(used - self._input_bytes, 0) + max(grown, 0)
+
+    def _granted_size(self) -> int:
+        size = 0
+        for path in self._granted:
+            with contextlib.suppress(OSError):
+                size += footprint(os.stat(path))
+            size += sum(footprint(entry.status) for entry in walk(path, ours=False))
+        return size
+
+    def add(self, source: Path) -> str:
+        source = Path(os.path.abspath(source.expanduser()))
+        if self._inputs.get(source.name, source) != source:
+            raise UsageError(
+                f"Two input files are named {source.name}: {self._inputs[source.name]} and {source}."
+            )
+        if not (source.is_file() or source.is_dir()):
+            problem = "is not a regular file or folder" if source.exists() else "does not exist"
+            raise UsageError(f"The input file {source} {problem}.")
+        # Links inside a folder could lead anywhere on the host, so they are left out.
+        files = (
+            [source]
+            if source.is_file()
+            else [p for p in source.rglob("*") if p.is_file() and not p.is_symlink()]
+        )
+        try:
+            for file in files:
+                with file.open("rb") as content:
+                    self.put(file.relative_to(source.parent).as_posix(), content)
+                self._input_bytes += footprint(file.stat())
+        except OSError as error:
+            raise UsageError(f"Cannot copy {source} into the sandbox: {error}") from error
+        self._inputs[source.name] = source
+        return source.name
+
+    def put(self, name: str, content: BinaryIO) -> None:
+        """Write a file in the working folder. It does not count as the code's output."""
+        *parents, last = parts = PurePosixPath(name).parts
+        if name.startswith("/") or ".." in parts:
+            raise UsageError(f"The file name {name!r} points outside the sandbox.")
+        with contextlib.ExitStack() as opened:
+            folder = _workspace.open_folder(self.work)
+            opened.callback(os.close, folder)
+            for parent in parents:
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(parent, dir_fd=folder)
+                folder = _workspace.open_folder(parent, folder)
+                opened.callback(os.close, folder)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(last, dir_fd=folder)
+            descriptor = os.open(last, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+            with open(descriptor, "wb") as file:
+                shutil.copyfileobj(content, file)
+                file.flush()
+                self._versions[name] = Entry(name, folder, last, os.fstat(descriptor)).version
+
+    def keep(self, name: str, data: bytes | bytearray) -> str:
+        """Put data beside the working folder, where the guest can read but not write."""
+        path = Path(self.root, f"kept-{os.path.basename(name)}")
+        path.write_bytes(data)
+        return str(path)
+
+    def changed_files(self, *, copy: bool) -> tuple[tuple[OutputFile, ...], list[str]]:
+        """The files that changed since the last call, and notes on any that are left out."""
+        files: list[OutputFile] = []
+        versions, skipped = {}, 0
+        with contextlib.suppress(Overgrown):
+            for entry in self._regular_files():
+                versions[entry.path] = entry.version
+                if self._versions.get(entry.path) == entry.version:
+                    continue
+                if not copy or len(files) >= MAX_OUTPUT_FILES:
+                    skipped += 1
+                    continue
+                with contextlib.suppress(FileNotFoundError):
+                    files.append(_capture(entry))
+        self._versions = versions
+        note = (
+            f"Only {MAX_OUTPUT_FILES:,} files are returned from a step; {skipped:,} more were not."
+        )
+        return tuple(sorted(files, key=lambda file: file.name)), [note] if skipped and copy else []
+
+    def read_files(self, max_bytes: int) -> tuple[dict[str, bytes], list[str]]:
+        """The files that fit in `max_bytes`, and the names of the rest."""
+        files, lost = {}, []
+        room = max_bytes
+        try:
+            for entry in self._regular_files():
+                if footprint(entry.status) > room:
+                    size = format_size(entry.status.st_size)
+                    lost.append(f"the file {entry.path} ({size}, over the snapshot's size limit)")
+                    continue
+                with contextlib.suppress(FileNotFoundError), entry.open() as file:
+                    files[entry.path] = file.read(entry.status.st_size)
+                    room -= footprint(entry.status)
+        except Overgrown:
+            lost.append("files in folders that are nested too deeply")
+        return files, lost if len(lost) <= 20 else [*lost[:20], f"{len(lost) - 20:,} more files"]
+
+    def _regular_files(self) -> Iterator[Entry]:
+        return (entry for entry in walk(self.work) if stat.S_ISREG(entry.status.st_mode))
+
+
+def _capture(entry: Entry) -> OutputFile:
+    with entry.open() as source:
+        if entry.status.st_size <= _IN_MEMORY:
+            return OutputFile(entry.path, source.read(_IN_MEMORY))
+        copy = Path(_workspace.new_path("file"))
+        with copy.open("wb") as target:
+            while chunk := source.read(min(1 << 20, entry.status.st_size - target.tell())):
+                target.write(chunk)
+            file = OutputFile(entry.path, copy.read_bytes, target.tell())
+    owner = os.getpid()
+    weakref.finalize(
+        file, lambda: os.getpid() == owner and copy.unlink(missing_ok=True)
+    ).atexit = False
+    return file

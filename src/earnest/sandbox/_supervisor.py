@@ -1,0 +1,98 @@
+"""One thread that watches all of this process's sandboxes, whether or not a step is running."""
+
+import contextlib
+import logging
+import os
+import select
+import threading
+import time
+
+from earnest.sandbox import _proc
+from earnest.sandbox._group import Group
+from earnest.sandbox._syscalls import Referee
+
+_PATROL_SECONDS = 0.2
+
+
+class _Supervisor:
+    def __init__(self) -> None:
+        self.groups: set[Group] = set()
+        self.referees: dict[int, tuple[Group, Referee]] = {}
+        self.poller = select.epoll()
+        threading.Thread(target=self._run, name="earnest-supervisor", daemon=True).start()
+
+    def _run(self) -> None:
+        due = 0.0
+        while True:
+            try:
+                for listener, _ in self.poller.poll(max(due - time.monotonic(), 0)):
+                    self._serve(listener)
+                if (started := time.monotonic()) >= due:
+                    due = started + _PATROL_SECONDS
+                    self._patrol()
+                    due = max(due, started + 20 * (time.monotonic() - started))
+            except Exception:
+                # Every sandbox depends on this thread, so it outlives a fault in one.
+                logging.getLogger("earnest").exception("The sandbox supervisor met an error")
+
+    def _serve(self, listener: int) -> None:
+        if not (entry := self.referees.get(listener)):
+            return
+        group, referee = entry
+        with group.lock:
+            if self.referees.get(listener) is not entry:
+                return
+            # The event may be of an earlier descriptor with this number, and a read would block.
+            waiting = select.poll()
+            waiting.register(listener, select.POLLIN)
+            for _, events in waiting.poll(0):
+                if events & select.POLLIN:
+                    referee.answer_one()
+                else:
+                    self.poller.unregister(listener)
+
+    def _patrol(self) -> None:
+        if not self.groups:
+            return
+        everyone = _proc.groups()
+        for group in self.groups.copy():
+            ignored = group.breach
+            group.check(everyone.get(group.id, ()))
+            # A step's own thread deals with a breach, unless it is away in a tool.
+            if group.breach and (ignored or not group.busy):
+                group.contain()
+            for listener, _ in self.poller.poll(0):
+                self._serve(listener)
+
+
+_lock = threading.Lock()
+_supervisor: _Supervisor | None = None
+
+
+def watch(group: Group, referee: Referee | None) -> None:
+    global _supervisor
+    with _lock:
+        _supervisor = _supervisor or _Supervisor()
+    _supervisor.groups.add(group)
+    if referee:
+        _supervisor.referees[referee.listener] = group, referee
+        _supervisor.poller.register(referee.listener, select.EPOLLIN)
+
+
+def release(group: Group, referee: Referee | None) -> None:
+    if _supervisor:
+        _supervisor.groups.discard(group)
+        with group.lock:
+            if referee and _supervisor.referees.pop(referee.listener, None):
+                with contextlib.suppress(FileNotFoundError):
+                    _supervisor.poller.unregister(referee.listener)
+
+
+def _forget() -> None:
+    global _supervisor, _lock
+    if _supervisor:
+        _supervisor.poller.close()
+    _supervisor, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget)

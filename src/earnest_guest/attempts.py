@@ -1,0 +1,209 @@
+"""Noticing operations that the kernel will deny, so that a report can name them.
+
+This only explains. An audit hook fires before an operation and misses C code, and nothing here
+is relied on for safety.
+"""
+
+import errno
+import os
+import re
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from earnest_guest import causes
+from earnest_guest.grants import Grants
+from earnest_guest.steps import is_step
+from earnest_guest.wire import MAX_LISTED, Attempt
+
+ATTEMPT = "_earnest_attempt"
+"""The attribute that marks an exception as raised by a shim for a denial."""
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_REFUSED = (errno.EACCES, errno.EPERM)
+_PATH_ERRORS = (*_REFUSED, errno.ENOENT, errno.EXDEV)
+# By audit event: the arguments that name a path to change.
+_WRITE_EVENTS = {
+    "os.chmod": (0,),
+    "os.chown": (0,),
+    "os.link": (0, 1),
+    "os.mkdir": (0,),
+    "os.remove": (0,),
+    "os.rename": (0, 1),
+    "os.rmdir": (0,),
+    "os.symlink": (1,),
+    "os.truncate": (0,),
+    "os.utime": (0,),
+}
+# How native libraries word a file that they could not open. They raise no audit event.
+_NATIVE_REFUSAL = re.compile(r"Permission denied|No such file|No files found")
+_PATH_IN_TEXT = re.compile(r"""["'](/[^"'\n]+)["']|(?<![\w/:.])((?:/|\.\.\.)[^\s"',:]+)""")
+
+
+class _Seen(NamedTuple):
+    attempt: Attempt
+    code: CodeType
+    offset: int
+    reported: bool
+
+
+class Attempts:
+    def __init__(self, grants: Grants, *, subprocesses: bool) -> None:
+        self._grants = grants
+        self._seen: dict[Attempt, _Seen] = {}
+        self._handlers: dict[str, Callable[[str, tuple[Any, ...]], None]] = {
+            "open": self._on_open,
+            "os.listdir": self._on_list,
+            "os.scandir": self._on_list,
+            "sqlite3.connect": self._on_database,
+            "os.kill": self._on_signal,
+            "os.killpg": self._on_signal,
+            **dict.fromkeys(_WRITE_EVENTS, self._on_write),
+        }
+        if not subprocesses:
+            events = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
+            self._handlers |= dict.fromkeys(events, self._on_exec)
+
+    def watch(self) -> None:
+        handlers = self._handlers
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                try:  # noqa: SIM105 (this runs at every `open`)
+                    handlers[event](event, arguments)
+                except (OSError, ValueError, TypeError, RecursionError):
+                    pass  # the operation itself will raise the right error
+
+        sys.addaudithook(hook)
+
+    def note(self, attempt: Attempt, *, reported: bool = True) -> None:
+        if len(self._seen) >= MAX_LISTED:
+            del self._seen[next(reversed(self._seen))]  # keep the first ones, and the latest
+        frame = causes.caller_outside_earnest()
+        # Libraries probe for optional files and programs as they are imported.
+        reported = reported and not _importing(frame)
+        self._seen[attempt] = _Seen(attempt, frame.f_code, frame.f_lasti, reported)
+
+    def clear(self) -> None:
+        self._seen.clear()
+
+    def reported(self) -> list[Attempt]:
+        return [seen.attempt for seen in list(self._seen.values()) if seen.reported]
+
+    def blame(self, error: BaseException) -> Attempt | None:
+        """The denial that `error` came from, if it did come from one."""
+        for cause in causes.chain(error):
+            if isinstance(marked := vars(cause).get(ATTEMPT), Attempt):
+                return marked
+            if not causes.raised_by_step(cause) and (attempt := self._explain(cause)):
+                return attempt
+        return None
+
+    def _explain(self, error: BaseException) -> Attempt | None:
+        code = error.errno if isinstance(error, OSError) else None
+        last = causes.innermost(error)
+        for seen in reversed(list(self._seen.values())):
+            if last is None or last.tb_frame.f_code is not seen.code:
+                continue
+            if seen.attempt.operation in ("exec", "signal"):
+                if code in _REFUSED:
+                    return seen.attempt
+            elif last.tb_lasti == seen.offset and type(error).__module__ == "sqlite3":
+                return seen.attempt
+        if isinstance(error, OSError) and error.filename is not None:
+            names = (error.filename, error.filename2)
+            paths = [
+                _resolve(name) for name in names if isinstance(name, str | bytes | os.PathLike)
+            ]
+            return self._explain_paths(paths) if code in _PATH_ERRORS else None
+        return self._explain_text(error)
+
+    def _explain_paths(self, paths: list[str]) -> Attempt | None:
+        for attempt in reversed(list(self._seen)):
+            if attempt.operation in ("read", "write") and _resolve(attempt.target) in paths:
+                return attempt
+        unreadable = (path for path in paths if not self._grants.allow("read", path))
+        return next((Attempt("read", path) for path in unreadable), None)
+
+    def _explain_text(self, error: BaseException) -> Attempt | None:
+        text = causes.message(error)[:2000]
+        if not (refusal := _NATIVE_REFUSAL.search(text)):
+            return None
+        for quoted, bare in _PATH_IN_TEXT.findall(text):
+            name = quoted or bare
+            if name.startswith("..."):  # polars shortens long paths
+                name = next((s for s in causes.strings_near(error) if s.endswith(name[3:])), ".")
+            path = _resolve(name)
+            if not self._grants.allow("read", path):
+                return Attempt("open", path)
+            if refusal[0] == "Permission denied" and not self._grants.allow("write", path):
+                return Attempt("write", path)
+        return None
+
+    def _check(self, operation: str, name: Any, *, follow: bool = True) -> None:
+        if isinstance(name, int):
+            name = os.readlink(f"/proc/self/fd/{name}")
+        path = os.path.abspath(os.fsdecode(name))
+        if self._grants.allow(operation, path) and not (follow and os.path.islink(path)):
+            return
+        path = _resolve(path) if follow else _resolve_folder(path)
+        if not self._grants.allow(operation, path) and not _is_own(path):
+            self.note(
+                Attempt(operation, path[:4096]),
+                reported=operation == "write" or os.path.exists(path),
+            )  # type: ignore[arg-type]
+
+    def _on_open(self, _: str, arguments: tuple[Any, ...]) -> None:
+        name, _, flags = arguments
+        if not isinstance(name, int) and not flags & getattr(os, "O_PATH", 0):
+            self._check("write" if flags & _WRITING else "read", name)
+
+    def _on_list(self, _: str, arguments: tuple[Any, ...]) -> None:
+        if not isinstance(arguments[0], int):
+            self._check("read", arguments[0] or ".")
+
+    def _on_write(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.mkdir" and os.path.isdir(arguments[0]):
+            return  # `makedirs` on a folder that is already there
+        follow = event in ("os.chmod", "os.chown", "os.truncate", "os.utime")
+        for index in _WRITE_EVENTS[event]:
+            self._check("write", arguments[index], follow=follow)
+
+    def _on_database(self, _: str, arguments: tuple[Any, ...]) -> None:
+        name = os.fsdecode(arguments[0])
+        if name.startswith("file:"):
+            name = re.sub(r"^file:(//)?|\?.*", "", name)
+        if name not in ("", ":memory:"):
+            self._check("read" if os.path.exists(name) else "write", name)
+
+    def _on_exec(self, _: str, arguments: tuple[Any, ...]) -> None:
+        self.note(Attempt("exec", os.fsdecode(arguments[0])[:200]))
+
+    def _on_signal(self, event: str, arguments: tuple[Any, ...]) -> None:
+        pid = arguments[0]
+        group = abs(pid) if pid <= 0 or event == "os.killpg" else os.getpgid(pid)
+        if group not in (0, os.getpgrp()):
+            self.note(Attempt("signal", str(pid)))
+
+
+def _resolve(name: Any) -> str:
+    return os.path.realpath(os.fsdecode(name))
+
+
+def _resolve_folder(path: str) -> str:
+    return os.path.join(_resolve(os.path.dirname(path)), os.path.basename(path))
+
+
+def _is_own(path: str) -> bool:
+    """Whether this is one of the sandbox's own /proc files or pipes, which no grant lists."""
+    own = f"/proc/{os.getpgrp()}/", f"/proc/{os.getpid()}/"
+    return bool(re.fullmatch(f"{own[0]}(maps|statm?|status)|{own[1]}fd/.*", path))
+
+
+def _importing(frame: FrameType | None) -> bool:
+    while frame and not is_step(frame.f_code.co_filename):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,141 @@
+"""A paused copy of the process, from which a step that had to be killed is undone."""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import contextlib
+import ctypes
+import os
+import signal
+import struct
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+from earnest_guest import descriptors, wire
+from earnest_guest.kernel.libc import libc
+from earnest_guest.kernel.numbers import NUMBERS
+
+_CLONE_PARENT = 0x8000
+_CLONE = [
+    ctypes.c_long(n) for n in (NUMBERS.get("clone", 0), _CLONE_PARENT | signal.SIGCHLD, 0, 0, 0, 0)
+]
+_EVERY_SIGNAL = b"\xff" * 128
+_ONE_DESCRIPTOR = _socket.CMSG_SPACE(4)
+
+
+class Restored(NamedTuple):
+    channel: int
+    lost_descriptors: list[int]
+
+
+class Checkpoints:
+    def __init__(self, rescue: int, save: Callable[[int], None], *, linux: bool) -> None:
+        """`save` writes a snapshot to a descriptor. It is called in a disposable process."""
+        self._rescue = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, rescue)
+        self._save = save
+        self._linux = linux and bool(NUMBERS)
+        self._scanner = descriptors.Scanner(linux=self._linux)
+        self._mask = ctypes.create_string_buffer(len(_EVERY_SIGNAL))
+        self._copy = 0
+
+    def take(self, generation: int) -> Restored | None:
+        """Replace the checkpoint. Like `fork`, this may return twice: again, after a restore."""
+        opened = self._scanner.scan()
+        threaded = self._thread_count() > 1
+        trust = wire.HELD_LOCK if descriptors.holds_lock(opened) else wire.TRUSTED
+        # The copy must not run the code's signal handlers.
+        libc.pthread_sigmask(_signal.SIG_SETMASK, _EVERY_SIGNAL, self._mask)
+        try:
+            try:
+                copy = self._fork_unseen(opened, raw=self._linux and not threaded)
+            except OSError:
+                copy = -1
+            if copy == 0:
+                return self._pause(opened)
+        finally:
+            libc.pthread_sigmask(_signal.SIG_SETMASK, self._mask, None)
+        announcement = generation, copy, wire.HAD_THREADS if threaded else trust
+        self._rescue.sendall(wire.ANNOUNCEMENT.pack(*announcement))
+        if self._copy > 0:
+            libc.kill(self._copy, _signal.SIGKILL)
+        self._copy = copy
+        return None
+
+    def _thread_count(self) -> int:
+        if self._linux:  # this counts native threads too, and needs no right to read /proc
+            with contextlib.suppress(OSError):
+                return os.stat("/proc/self/task").st_nlink - 2
+        return threading.active_count()
+
+    def _fork_unseen(self, opened: list[descriptors.Open], *, raw: bool) -> int:
+        """Fork a process that is not our child, so that the code's `os.wait` cannot see it."""
+        if raw and not opened:
+            return _clone_as_sibling()
+        reader, writer = os.pipe()
+        with open(reader, "rb", 0) as settled:
+            try:
+                if (child := _clone_as_sibling() if raw else _fork()) == 0:
+                    _settle(opened, writer, orphan=not raw)
+                    return 0
+            finally:
+                os.close(writer)
+            reply = settled.read(4)
+        if not raw:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(child, 0)
+        return int(struct.unpack("i", reply)[0]) if reply else -1
+
+    def _pause(self, opened: list[descriptors.Open]) -> Restored:
+        try:
+            while True:
+                request, extras, _, _ = self._rescue.recvmsg(1, _ONE_DESCRIPTOR)
+                [descriptor] = struct.unpack("i", extras[0][2])
+                if request == wire.RESTORE:
+                    return self._resume(descriptor, opened)
+                # Pickling runs the code's own methods, so it happens in a further copy.
+                with contextlib.suppress(OSError):
+                    if (saver := _fork()) == 0:
+                        self._save(descriptor)
+                        os._exit(0)
+                    os.close(descriptor)
+                    os.waitpid(saver, 0)
+        except BaseException:
+            os._exit(0)  # the host has gone, or nothing can be restored from here
+
+    def _resume(self, channel: int, opened: list[descriptors.Open]) -> Restored:
+        # A raw clone skipped the C library's and Python's fork handlers; a real fork runs them.
+        if _fork():
+            os._exit(0)
+        self._copy = 0
+        return Restored(channel, descriptors.restore(opened))
+
+
+def _settle(opened: list[descriptors.Open], writer: int, *, orphan: bool) -> None:
+    try:
+        if orphan and _fork():
+            os._exit(0)
+        descriptors.detach(opened)
+        os.write(writer, struct.pack("i", os.getpid()))
+    except BaseException:
+        os._exit(0)
+
+
+def _clone_as_sibling() -> int:
+    """One system call where a double fork takes two. Safe only with a single thread."""
+    pid: int = libc.syscall(*_CLONE)
+    if pid < 0:
+        raise OSError(ctypes.get_errno(), "clone failed")
+    return pid
+
+
+def _fork() -> int:
+    """`os.fork`, without its warning about threads and without reseeding `random`."""
+    random = sys.modules.get("random")
+    state = random.getstate() if random else None
+    with warnings.catch_warnings(action="ignore"):
+        pid = os.fork()
+    if random and pid == 0:
+        random.setstate(state)
+    return pid

@@ -1,0 +1,123 @@
+"""The fork server: a clean interpreter of which every sandbox is a fresh fork.
+
+It never sees a policy, code or a value; the host sends those to each child directly. It also
+reaps every sandbox process, and exits when the host does.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import struct
+import sys
+import traceback
+from typing import NoReturn
+
+import msgspec
+
+from earnest_guest import shims, worker
+from earnest_guest.kernel import confine
+from earnest_guest.wire import ServerConfig, ServerGreeting
+
+_REMEMBERED_EXITS = 1024
+
+
+def main(control_descriptor: int, encoded_config: str) -> NoReturn:
+    config = msgspec.json.decode(encoded_config, type=ServerConfig)
+    control = socket.socket(fileno=control_descriptor)
+    control.sendall(msgspec.json.encode(_prepare(config)) + b"\n")
+    exits: dict[int, int] = {}
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(exits))
+    gc.collect()
+    gc.freeze()  # so that a child's collections do not copy these pages
+    with contextlib.suppress(ConnectionError):
+        _serve(control, config, exits)
+    shutil.rmtree(config.workspace, ignore_errors=True)
+    os._exit(0)
+
+
+def _prepare(config: ServerConfig) -> ServerGreeting:
+    sys.path[:] = config.path
+    sys.argv[:] = [""]
+    os.environ.pop("LD_LIBRARY_PATH", None)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    _use_pipes_for_output()
+    namespaces = False
+    if config.linux:
+        confine.adopt_orphans()
+    if config.landlock_abi:
+        namespaces = config.namespaces and confine.enter_namespaces()
+        for subprocesses in (False, True):
+            confine.filter_for(config.landlock_abi, subprocesses)
+    shims.install(confined=bool(config.landlock_abi))
+    for name in config.preload:
+        try:
+            importlib.import_module(name)
+        except Exception as error:
+            problem = f"Cannot preload `{name}`: {type(error).__name__}: {error}"
+            return ServerGreeting(namespaces, problem)
+    sys.stdout.flush()
+    sys.dont_write_bytecode = True
+    return ServerGreeting(namespaces)
+
+
+def _use_pipes_for_output() -> None:
+    """Python's streams remember whether they can seek, and each sandbox's will be pipes."""
+    log = os.dup(2)
+    reader, writer = os.pipe()
+    for number, name, errors in (
+        (1, "stdout", sys.stdout.errors),
+        (2, "stderr", "backslashreplace"),
+    ):
+        os.dup2(writer, number)
+        stream = open(number, "w", 1, "utf-8", errors, closefd=False)  # noqa: SIM115
+        vars(sys).update({name: stream, f"__{name}__": stream})
+        os.dup2(log, number)
+    for descriptor in (log, reader, writer):
+        os.close(descriptor)
+
+
+def _serve(control: socket.socket, config: ServerConfig, exits: dict[int, int]) -> None:
+    """A request is a pid to ask how it ended, or 0 with the descriptors for a new sandbox."""
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(control, 4, 8)
+        if not request:
+            return
+        [pid] = struct.unpack("i", request)
+        if pid:
+            _reap(exits)
+            control.sendall(struct.pack("i", exits.pop(pid, -signal.SIGKILL)))
+            continue
+        # If the fork fails, the host sees the descriptors close.
+        with contextlib.suppress(OSError):
+            if os.fork() == 0:
+                _become_sandbox(control, descriptors, config)
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+
+def _become_sandbox(
+    control: socket.socket, descriptors: list[int], config: ServerConfig
+) -> NoReturn:
+    try:
+        control.close()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        worker.main(descriptors, config)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(70)
+
+
+def _reap(exits: dict[int, int]) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            code = os.waitstatus_to_exitcode(ended[1])
+            if code != -signal.SIGKILL:  # the common end, and the answer for any unknown pid
+                exits[ended[0]] = code
+            if len(exits) > _REMEMBERED_EXITS:
+                del exits[next(iter(exits))]

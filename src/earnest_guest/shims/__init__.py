@@ -1,0 +1,63 @@
+"""Small adaptations that let ordinary libraries work under confinement."""
+
+import importlib.util
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from earnest_guest.shims import network, semaphores
+
+scratch = ""
+"""Where shown figures go. Each sandbox sets it."""
+
+
+def install(*, confined: bool) -> None:
+    if confined:
+        network.install()
+        sys.meta_path.insert(0, _PatchOnImport())
+
+
+def _avoid_proc(threadpoolctl: ModuleType) -> None:
+    # The rule for /proc/self/maps names one pid, so a restored or forked process cannot read it.
+    vars(threadpoolctl)["_HAS_PROCFS"] = False
+
+
+_PATCHES: dict[str, Callable[[ModuleType], None]] = {
+    "_multiprocessing": semaphores.patch_semaphores,
+    "multiprocessing.context": semaphores.patch_start_method,
+    "multiprocessing.heap": semaphores.patch_heap,
+    "threadpoolctl": _avoid_proc,
+}
+
+
+class _PatchOnImport:
+    def __init__(self) -> None:
+        self._finding: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _PATCHES or name in self._finding:
+            return None
+        self._finding.add(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._finding.discard(name)
+        if spec and spec.loader:
+            spec.loader = _PatchingLoader(spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _PatchingLoader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._loader.exec_module(module)
+        _PATCHES[module.__name__](module)

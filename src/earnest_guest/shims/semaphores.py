@@ -1,0 +1,42 @@
+"""`multiprocessing` without /dev/shm, which all of the machine's processes share."""
+
+import ctypes
+import errno
+import mmap
+import os
+from types import ModuleType
+from typing import Any
+
+from earnest_guest.kernel.libc import libc
+
+_SEMAPHORE_BYTES = 256
+
+
+def patch_semaphores(module: ModuleType) -> None:
+    """Keep each semaphore in shared memory of our own: CPython needs only its address."""
+    native = module.SemLock
+
+    class SemLock(native):  # type: ignore[misc, valid-type]
+        def __new__(cls, kind: int, value: int, maxvalue: int, name: str, unlink: bool) -> Any:
+            if not unlink:
+                raise PermissionError(
+                    errno.EPERM, "In this sandbox, multiprocessing has only the fork start method"
+                )
+            memory = mmap.mmap(-1, _SEMAPHORE_BYTES)
+            address = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+            if libc.sem_init(ctypes.c_void_p(address), 1, value):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            semaphore = cls._rebuild(address, kind, maxvalue, None)
+            semaphore._memory = memory
+            return semaphore
+
+    vars(module)["SemLock"] = SemLock
+
+
+def patch_heap(module: ModuleType) -> None:
+    module.Arena._dir_candidates = []
+
+
+def patch_start_method(module: ModuleType) -> None:
+    """The other methods start a new interpreter, which would not have the steps' functions."""
+    module._default_context._default_context = module._concrete_contexts["fork"]

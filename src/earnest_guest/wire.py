@@ -1,0 +1,334 @@
+"""The messages between host and guest, and their framing.
+
+A frame is a header, the size of each part, one msgpack message, and then the parts: raw bytes
+that hold an encoded value, source code or a snapshot.
+"""
+
+import mmap
+import signal
+import socket
+import struct
+import sys
+from collections.abc import Generator, Sequence
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+
+Part = bytes | bytearray | memoryview
+T = TypeVar("T")
+
+MAX_MESSAGE_BYTES = 1 << 20
+MAX_PARTS = 10_001
+MAX_LISTED = 200
+
+_HEADER = struct.Struct("<II")
+_CHUNK = 1 << 16
+
+# On the rescue socket, the host sends one of these bytes with a descriptor, and the guest
+# announces each checkpoint: its generation, the paused copy's pid, and whether it can be trusted.
+RESTORE, SNAPSHOT = b"R", b"S"
+ANNOUNCEMENT = struct.Struct("<IiB")
+TRUSTED, HAD_THREADS, HELD_LOCK = range(3)
+
+# One signal stops a step, and one has its stack written from C, for when Python never resumes.
+# Where there is a choice, they are ones that code is unlikely to use for its own ends.
+INTERRUPT, DUMP_STACK = (
+    (signal.SIGRTMAX - 1, signal.SIGRTMAX - 2)
+    if sys.platform == "linux"
+    else (getattr(signal, "SIGUSR1", 0), getattr(signal, "SIGUSR2", 0))
+)
+
+_Text = Annotated[str, msgspec.Meta(max_length=20_000)]
+_Texts = Annotated[list[_Text], msgspec.Meta(max_length=MAX_LISTED)]
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class ProtocolError(Exception):
+    """The peer sent something that is not a valid frame."""
+
+
+class ServerConfig(msgspec.Struct):
+    path: list[str]
+    preload: list[str]
+    workspace: str
+    linux: bool
+    landlock_abi: int
+    """0 for a server of unconfined sandboxes."""
+    namespaces: bool
+
+
+class ServerGreeting(msgspec.Struct):
+    namespaces: bool
+    problem: str | None = None
+
+
+class Message(msgspec.Struct, tag=True, tag_field="message_type", array_like=True):
+    pass
+
+
+# From the host.
+
+
+class Setup(Message):
+    scratch: str
+    home: str
+    read: list[str]
+    write: list[str]
+    subprocesses: bool
+    confine: bool
+    memory: int
+    disk: int
+
+
+class ToolDefinition(msgspec.Struct, array_like=True):
+    name: str
+    doc: str
+    parameters: list[tuple[str, str, str | None, str | None]]
+    returns: str | None
+    is_async: bool
+
+
+class SetTools(Message):
+    """Parts: a dict with one member of each enum that the stubs name."""
+
+    tools: list[ToolDefinition]
+    records: list[str]
+
+
+class Run(Message):
+    """Part: the source."""
+
+    filename: str
+
+
+class Commit(Message):
+    """The host accepts the present state, so it may replace the checkpoint."""
+
+    generation: int
+    step: int
+
+
+class Set(Message):
+    name: str
+
+
+class Get(Message):
+    name: str
+
+
+class ListVariables(Message):
+    pass
+
+
+class Load(Message):
+    """Part: a snapshot."""
+
+
+class Explain(Message):
+    """Look for a huge integer on a line of a step that had to be killed. Part: the source."""
+
+    line: int
+
+
+class Returned(Message):
+    call: int
+
+
+class Raised(Message):
+    """Parts: the exception's arguments, where they can cross."""
+
+    call: int
+    classes: list[tuple[str, str]]
+    message: str
+
+
+class Unwind(Message):
+    """The step is over: the call was an accepted answer, or no more calls are served."""
+
+    call: int
+
+
+HostMessage = (Setup | SetTools | Run | Commit | Set | Get | ListVariables | Load | Explain) | (
+    Returned | Raised | Unwind
+)
+
+
+# From the guest.
+
+
+class Ready(Message):
+    pid: _Number
+    notes: _Texts = []
+
+
+class Call(Message):
+    """Parts: `(args, kwargs)`, unless `unsendable` says why they cannot cross."""
+
+    call: _Number
+    name: _Text
+    line: _Number | None
+    unsendable: _Text | None = None
+
+
+class Attempt(msgspec.Struct, array_like=True, frozen=True):
+    """An operation that the guest knows to be outside its grants."""
+
+    operation: Literal["read", "write", "open", "connect", "listen", "exec", "signal"]
+    target: _Text
+    detail: _Text = ""
+
+
+class Error(msgspec.Struct, array_like=True):
+    type: _Text
+    message: _Text
+    traceback: _Text
+    frames: Annotated[
+        list[tuple[_Text, _Number, _Text, _Text]], msgspec.Meta(max_length=MAX_LISTED)
+    ]
+    line: _Number | None
+    facts: _Texts = []
+    call: _Number | None = None
+    attempt: Attempt | None = None
+    exhausted: Literal["memory", "disk"] | None = None
+    missing_module: _Text | None = None
+
+
+class Done(Message):
+    display: _Text | None = None
+    error: Error | None = None
+    attempts: Annotated[list[Attempt], msgspec.Meta(max_length=MAX_LISTED)] = []
+    notes: _Texts = []
+    new_threads: _Number = 0
+    awaited_calls: list[_Number] = []
+
+
+class Value(Message):
+    """The answer to any request but `Run`. Parts: a value."""
+
+
+class Refusal(Message):
+    type: Literal["KeyError", "TypeError", "ValueError"]
+    message: _Text
+
+
+class SnapshotHeader(msgspec.Struct):
+    step: _Number
+    size: Annotated[int, msgspec.Meta(ge=0)]
+    lost: _Texts
+
+
+class NetworkRequest(msgspec.Struct):
+    action: Literal["resolve", "connect"]
+    host: Annotated[str, msgspec.Meta(max_length=300)]
+    port: Annotated[int, msgspec.Meta(ge=0, lt=2**16)]
+
+
+class NetworkReply(msgspec.Struct):
+    addresses: list[str] = []
+    denied: str | None = None
+    """Empty where the host is not listed; else the private address that it resolved to."""
+    errno: int = 0
+    message: str = ""
+    lookup_failed: bool = False
+
+
+GuestMessage = Ready | Call | Done | Value | Refusal
+
+
+def frame(message: Message, parts: Sequence[Part] = ()) -> list[Part]:
+    """The chunks to send, in order. Large parts are not copied."""
+    try:
+        body = msgspec.msgpack.encode(message)
+    except UnicodeEncodeError:
+        body = msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(message)))
+    sizes = [len(part) for part in parts]
+    head = struct.pack(f"<II{len(sizes)}Q", len(body), len(sizes), *sizes) + body
+    return [b"".join((head, *parts))] if sum(sizes) < _CHUNK else [head, *filter(len, parts)]
+
+
+def _without_surrogates(item: Any) -> Any:
+    if isinstance(item, str):
+        return item.encode(errors="backslashreplace").decode()
+    if isinstance(item, list | tuple):
+        return [_without_surrogates(inner) for inner in item]
+    return item
+
+
+class FrameReader(Generic[T]):
+    """Reads frames from a socket. It allocates for what arrives, not for what is announced."""
+
+    def __init__(
+        self,
+        source: socket.socket,
+        decoder: "msgspec.msgpack.Decoder[T]",
+        max_message: int,
+        max_parts_size: int,
+    ) -> None:
+        self._source = source
+        self._decoder = decoder
+        self._max_message = max_message
+        self._max_parts_size = max_parts_size
+        self._buffer = bytearray()
+        self._unfilled: memoryview | None = None
+        self._frames = self._parse()
+
+    def receive(self, flags: int = 0) -> None:
+        """Read once from the socket. Raises `EOFError` at its end."""
+        if self._unfilled:
+            received = self._source.recv_into(self._unfilled, 0, flags)
+            self._unfilled = self._unfilled[received:]
+        else:
+            data = self._source.recv(_CHUNK, flags)
+            self._buffer += data
+            received = len(data)
+        if not received:
+            raise EOFError
+
+    def next(self) -> tuple[T, list[Part]] | None:
+        """The next whole frame, if one has arrived. Raises `ProtocolError`."""
+        try:
+            return next(self._frames)
+        except StopIteration:
+            raise ProtocolError("an earlier frame was broken") from None
+
+    def _parse(self) -> Generator[tuple[T, list[Part]] | None, None, None]:
+        buffer = self._buffer
+        while True:
+            while len(buffer) < _HEADER.size:
+                yield None
+            length, count = _HEADER.unpack_from(buffer)
+            if length > self._max_message or count > MAX_PARTS:
+                raise ProtocolError("a frame's header is out of bounds")
+            start = _HEADER.size + 8 * count
+            while len(buffer) < start + length:
+                yield None
+            sizes = struct.unpack_from(f"<{count}Q", buffer, _HEADER.size)
+            if sum(sizes) > self._max_parts_size:
+                raise ProtocolError("a frame is too large")
+            try:
+                message = self._decoder.decode(buffer[start : start + length])
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise ProtocolError(f"a message is malformed: {str(error)[:200]}") from None
+            del buffer[: start + length]
+            parts: list[Part] = []
+            for size in sizes:
+                if size > 4 * _CHUNK:
+                    parts.append((yield from self._read_large(size)))
+                    continue
+                while len(buffer) < size:
+                    yield None
+                parts.append(buffer[:size])
+                del buffer[:size]
+            yield message, parts
+            del parts
+
+    def _read_large(self, size: int) -> Generator[None, None, memoryview]:
+        part = memoryview(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE))
+        early = self._buffer[:size]
+        del self._buffer[:size]
+        part[: len(early)] = early
+        self._unfilled = part[len(early) :]
+        while self._unfilled:
+            yield None
+        self._unfilled = None
+        return part

@@ -1,6 +1,5 @@
 """What the agent needs from a store beyond the public methods: claims and snapshots."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from earnest.core._backend import Snapshot
@@ -39,23 +38,13 @@ class Journal(Store):
 
     def save_snapshot(self, run_id: str, snapshot: Snapshot) -> None:
         """Replace the snapshot of this run, or of its conversation. Events do not wait for it."""
-        _, run_id, owner = self._snapshot_owner(run_id)
+        run_id, owner = self._snapshot_owner(run_id)
         self._snapshots.save(owner, run_id, snapshot)
 
     def load_snapshot(self, run_id: str) -> Snapshot | None:
-        """The latest snapshot of this run, or of its conversation.
-
-        Its `step` counts in this run: 0 if an earlier turn saved it, the last if a later one did.
-        """
-        key, run_id, owner = self._snapshot_owner(run_id)
-        if not (found := self._snapshots.load(owner)):
-            return None
-        saver, snapshot = found
-        if saver == run_id:
-            return snapshot
-        later = self._database.query("SELECT 1 FROM runs WHERE id = ? AND key > ?", (saver, key))
-        steps = self.get(run_id).steps if later else ()
-        return replace(snapshot, step=steps[-1].number if steps else 0)
+        """The latest snapshot of this run, or of any turn of its conversation."""
+        _, owner = self._snapshot_owner(run_id)
+        return self._snapshots.load(owner)
 
     def close(self) -> None:
         super().close()
@@ -65,7 +54,7 @@ class Journal(Store):
     def _snapshots(self) -> Snapshots:
         return Snapshots(self.path)
 
-    def _snapshot_owner(self, reference: str) -> tuple[int, str, str]:
+    def _snapshot_owner(self, reference: str) -> tuple[str, str]:
         key, run_id = find(self._database, reference)
         sql = "SELECT coalesce(conversation_id, id) FROM runs WHERE key = ?"
-        return key, run_id, from_cell(self._database.query(sql, (key,))[0][0])
+        return run_id, from_cell(self._database.query(sql, (key,))[0][0])

@@ -30,8 +30,8 @@ def delete_runs(database: Database, cutoff: float, is_alive: Callable[[str], boo
         with database.writing() as connection:
             for key, run_id in idle[start : start + _RUNS_PER_TRANSACTION]:
                 # Checked again, since the run may have been resumed meanwhile.
-                sql = "DELETE FROM runs WHERE key = ? AND id = ? AND updated < ?"
-                if not is_alive(run_id) and connection.execute(sql, (key, run_id, cutoff)).rowcount:
+                sql = "DELETE FROM runs WHERE key = ? AND updated < ?"
+                if not is_alive(run_id) and connection.execute(sql, (key, cutoff)).rowcount:
                     deleted.append(run_id)
                     for table in TABLES_BY_RUN:
                         connection.execute(f"DELETE FROM {table} WHERE run = ?", (key,))

@@ -18,7 +18,7 @@ RUNS = Schema(
         # One narrow row a run, for listing. `status` is NULL until the run ends. `time` is
         # `started`, or when the run was added if its log had no times.
         """CREATE TABLE runs (
-            key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, status TEXT,
+            key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, status TEXT,
             time REAL NOT NULL, updated REAL NOT NULL, started REAL, finished REAL,
             steps INTEGER NOT NULL DEFAULT 0, tokens INTEGER NOT NULL DEFAULT 0, usd REAL,
             agent TEXT NOT NULL, model TEXT NOT NULL, source TEXT NOT NULL,

@@ -34,20 +34,18 @@ class Snapshots:
                 [(row[0], to_cell(scrub.text(name)), data) for name, data in files.items()],
             )
 
-    def load(self, owner: str) -> tuple[str, Snapshot] | None:
-        """The snapshot, after the id of the run that saved it."""
+    def load(self, owner: str) -> Snapshot | None:
         # One statement, so that a save cannot come between the variables and the files.
         rows = self._database.query(
-            "SELECT run_id, step, lost, variables FROM snapshots WHERE owner = ?1 "
-            "UNION ALL SELECT NULL, NULL, name, data FROM files WHERE owner = ?1",
+            "SELECT step, lost, variables FROM snapshots WHERE owner = ?1 "
+            "UNION ALL SELECT NULL, name, data FROM files WHERE owner = ?1",
             (to_cell(owner),),
         )
         if not rows:
             return None
-        (run_id, step, lost, variables), *file_rows = rows
-        files = {from_cell(name): data for _, _, name, data in file_rows}
-        lost = tuple(from_json(lost))
-        return run_id, Snapshot(step=step, variables=variables, files=files, lost=lost)
+        (step, lost, variables), *file_rows = rows
+        files = {from_cell(name): data for _, name, data in file_rows}
+        return Snapshot(step=step, variables=variables, files=files, lost=tuple(from_json(lost)))
 
     def discard(self, run_ids: Iterable[str]) -> None:
         """Delete those that these runs saved."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -102,6 +103,8 @@ class Traces:
             agent=_tool(agent) if agent and agent.name != "CodeAgent.run" else "smolagents",
             error=error.message if error else None,
             max_steps=max_steps if type(max_steps) is int and max_steps > 0 else None,
+            # Without a reset, the agent's count includes its earlier runs.
+            tokens=_tokens(agent) if agent and given.get("reset") else None,
             timing=agent.timing if agent else Timing(),
             tools=tuple(
                 {spec.name: spec for spec in specs if spec.name != "final_answer"}.values()
@@ -113,7 +116,7 @@ class Traces:
                 else None
             ),
         )
-        return convert_run(self._run_id(agent_id), task, memory, facts)
+        return _warned_of_gaps(convert_run(self._run_id(agent_id), task, memory, facts))
 
     def _memory_step(self, number: int, span: Span) -> MemoryStep:
         requests = self._requests(span.id)
@@ -137,6 +140,25 @@ class Traces:
             else:
                 step.plan, step.model_output = str(step.model_output or ""), None
             yield step
+
+
+def _warned_of_gaps(run: Run) -> Run:
+    missing = [str(step.number) for step in run.steps if not step.reply]
+    if not missing:
+        return run
+    warning = (
+        f"The spans lack the reply and code of step {', '.join(missing)}. Either the model class "
+        "is not instrumented, or OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT (128 by default) is too low."
+    )
+    return replace(run, warnings=(warning,))
+
+
+def _tokens(span: Span) -> TokenUsage | None:
+    counts = {
+        "input_tokens": span.attributes.get("llm.token_count.prompt"),
+        "output_tokens": span.attributes.get("llm.token_count.completion"),
+    }
+    return msgspec.convert(counts, TokenUsage) if all(counts.values()) else None
 
 
 def _kind(span: Span) -> Any:
@@ -165,17 +187,13 @@ def _request(span: Span) -> MemoryStep:
                 message.role = str(value)
             elif message.content is None:  # later parts of a reply are its reasoning
                 message.content = str(value)
-    counts = {
-        "input_tokens": span.attributes.get("llm.token_count.prompt") or 0,
-        "output_tokens": span.attributes.get("llm.token_count.completion") or 0,
-    }
     output = _json_object(span.attributes.get("output.value"))
     return MemoryStep(
         timing=span.timing,
         model_input_messages=[messages[key] for key in sorted(messages) if key[0] == "input"],
         model_output=messages["output", 0].text or None,
         model_output_message=ChatMessage(raw=output.get("raw")),
-        token_usage=msgspec.convert(counts, TokenUsage) if any(counts.values()) else None,
+        token_usage=_tokens(span),
     )
 
 

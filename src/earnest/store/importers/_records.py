@@ -132,18 +132,23 @@ def _value(text: str, start: int, line: int) -> tuple[Record | BadRecord, int]:
     try:
         value, end = _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
-        line += text.count("\n", start, min(error.pos, len(text.rstrip())))
-        cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-        detail = (
-            "it is cut short" if cut else f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        )
-        return BadRecord(line, f"not valid JSON ({detail})"), _next_sibling(text, start)
+        reason = f"not valid JSON ({_explained(error, start, line)})"
+        return BadRecord(line, reason), _next_sibling(text, start)
     except (RecursionError, ValueError) as error:
         why = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
         return BadRecord(line, why), _next_sibling(text, start)
     if not text.isascii() and _UNDECODED.search(text, start, end):
         return BadRecord(line, "it is not UTF-8 or UTF-16; save the file as one of them"), end
     return Record(line, value), end
+
+
+def _explained(error: json.JSONDecodeError, start: int, line: int) -> str:
+    at_an_end = _skip(error.doc, error.pos) == len(error.doc) or error.doc[error.pos] == "\n"
+    if at_an_end or error.msg.startswith("Unterminated"):
+        return "it is cut short"
+    further = error.doc.count("\n", start, error.pos)
+    place = f"line {line + further}, " if further else ""
+    return f"{error.msg.removesuffix(' at')} at {place}column {error.colno}"
 
 
 def _skip(text: str, position: int) -> int:

@@ -81,7 +81,8 @@ def convert_run(run_id: str, task: str, memory: Sequence[MemoryStep], facts: Fac
         steps.append(convert_step(action, tools, steps, facts.calls.get(action.step_number, ())))
     usage = sum((usage_of(step) for step in memory if step is not no_reply), Usage())
     if usage.estimated and facts.tokens:
-        steps = [_rescaled(step, usage, facts.tokens) for step in steps]
+        if all(step.usage.estimated for step in steps):
+            steps = [_rescaled(step, usage, facts.tokens) for step in steps]
         usage = counted_usage(facts.tokens, usage.requests)
 
     max_steps = len(steps) if last_word else facts.max_steps

@@ -1,0 +1,175 @@
+"""What goes in comes out, in this release and from the files of earlier ones."""
+
+import dataclasses
+import random
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from earnest import CallStatus, OutputFile, Step, StepResult, Store, ToolCall, UsageError, events
+from earnest.core._backend import Snapshot
+from earnest.core._messages import Message
+from earnest.events import ModelRequested, ToolCallFinished
+from earnest.store import Omitted, StoreError
+from earnest.store._journal import Journal
+from earnest.store._values import require_whole_arguments
+from tests.store.samples import AWKWARD, SNAPSHOT, every_event, make_run, record, started
+
+FIXTURE = Path(__file__).with_name("version_1")
+
+
+def comparable(value):
+    if isinstance(value, OutputFile):
+        return value.name, value.size, value.read_bytes()
+    if dataclasses.is_dataclass(value):
+        parts = {f.name: comparable(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return type(value), parts
+    if isinstance(value, tuple | list):
+        return type(value)(map(comparable, value))
+    return type(value), value
+
+
+def assert_holds_every_event(store):
+    expected = every_event()
+    assert comparable(store.events("last")) == comparable(expected)
+    assert comparable(store.get("last")) == comparable(expected[-1].run)
+    assert store.load_snapshot("last") == SNAPSHOT
+    (summary,) = store.list(text="STRASSE", labels={"suite": "fixture"}, agent="clerk")
+    assert (summary.task, summary.steps, summary.tokens) == (f"Refund. {AWKWARD}", 3, 100)
+
+
+def test_every_event_comes_back(store):
+    record(store, *every_event())
+    store.save_snapshot("last", SNAPSHOT)
+    assert_holds_every_event(store)
+
+
+def test_a_version_1_store_opens_and_takes_new_runs(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path / "old")
+    with Journal(tmp_path / "old" / "runs.db") as store:
+        assert_holds_every_event(store)
+        assert store.add(make_run("new"))
+
+
+def test_the_sample_has_every_kind_of_event_and_sets_every_field():
+    """So a field that is added to a core type, and not to the stored format, fails a test."""
+    unset = {}
+
+    def visit(value):
+        if isinstance(value, tuple | list):
+            for item in value:
+                visit(item)
+        elif dataclasses.is_dataclass(value):
+            fields = dataclasses.fields(value)
+            defaults = {f.name for f in fields if getattr(value, f.name) == f.default}
+            unset[type(value)] = unset.get(type(value), defaults) & defaults
+            visit([getattr(value, f.name) for f in fields])
+
+    visit(every_event())
+    assert set(events.__all__) - {kind.__name__ for kind in unset} == {"Event", "Token"}
+    assert set().union(*unset.values()) == {"depth", "parent_id", "source"}  # tested below
+
+
+def test_a_whole_run_comes_back_and_is_added_once(store):
+    run = every_event()[-1].run
+    run = dataclasses.replace(run, setup=dataclasses.replace(run.setup, parent_id="p", source="x"))
+    assert store.add(run)
+    assert not store.add(make_run(run.id, "Another task."))
+    assert comparable(store.get(run.id)) == comparable(run)
+    assert {event.depth for event in store.events(run.id)} == {1}
+
+
+def test_files_stay_readable_after_the_store_closes(path):
+    with Store(path) as store:
+        store.add(every_event()[-1].run)
+        run = store.get("last")
+    assert run.output_files[0].read_bytes() == b"\x89PNG"
+    path.unlink()
+    with pytest.raises(StoreError, match="no longer in"):
+        run.output_files[0].read_bytes()
+
+
+def test_a_file_over_the_limit_is_listed_but_not_kept(store):
+    result = StepResult(output_files=(OutputFile("big.bin", lambda: 1 / 0, size=65 << 20),))
+    store.add(make_run("r", steps=[Step(number=1, code="", result=result)]))
+    with pytest.raises(StoreError, match=r"big\.bin was not stored, as it is over 64 MiB"):
+        store.get("r").output_files[0].read_bytes()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_sequence_of_prompts_is_rebuilt(store, seed):
+    rng, prompt, sent = random.Random(seed), [], []
+    store.record(started("r"))
+    for step in range(60):
+        start = rng.choice([len(prompt), rng.randint(0, len(prompt))])
+        new = [Message("user", str(rng.randrange(6))) for _ in range(rng.randrange(4))]
+        prompt[start : start + rng.randrange(3)] = new
+        sent.append(tuple(prompt))
+        store.record(ModelRequested(run_id="r", step=step, messages=sent[-1]))
+    assert [event.messages for event in store.events("r")[1:]] == sent
+
+
+def test_history_is_not_stored_again_each_step(store, path):
+    store.record(started("r"))
+    history = [Message("user", f"{number:>1000}") for number in range(300)]
+    for step in range(1, 300):
+        window = (history[0], *history[max(1, step - 100) : step])
+        store.record(ModelRequested(run_id="r", step=step, messages=window))
+    store.close()
+    assert path.stat().st_size < 2 * 300 * 1000
+
+
+def stored_call(store, **fields):
+    call = ToolCall(id="c", name="send", **fields)
+    record(store, started("r"), ToolCallFinished(run_id="r", step=1, call=call))
+    return store.get("r").steps[0].result.calls[0]
+
+
+def test_what_cannot_be_kept_is_marked(store):
+    arguments = {"long": "x" * 2_000_000, "wide": ["x" * 1000] * 2000, "odd": iter(()), "fine": 1.5}
+    call = stored_call(store, arguments=arguments, status=CallStatus.OK)
+    long, wide, odd, fine = call.arguments.values()
+    assert (long.reason, wide.reason, fine) == ("it is over 1 MiB", "it is over 1 MiB", 1.5)
+    assert "'xxx" in long.preview and len(long.preview) <= 2000
+    assert isinstance(odd, Omitted) and "tuple_iterator" in odd.reason
+    with pytest.raises(UsageError, match="argument `long` was not kept"):
+        require_whole_arguments(call)
+
+
+def test_a_pending_calls_arguments_are_kept_whole(store):
+    arguments = {"body": "x" * 2_000_000, "to": ("a", b"b")}
+    call = stored_call(store, arguments=arguments, status=CallStatus.PENDING)
+    require_whole_arguments(call)
+    assert call.arguments == arguments
+
+
+def test_no_file_holds_a_key_from_the_environment(store, path, monkeypatch):
+    key = "sk-test-0123456789abcdef"
+    monkeypatch.setenv("ACME_API_KEY", key)
+    monkeypatch.setenv("LOCAL_API_KEY", "EMPTY")
+    call = ToolCall(id="c", name="f", arguments={"k": key}, status=CallStatus.PENDING, result=[key])
+    result = StepResult(
+        stdout=f"EMPTY {key}", calls=(call,), output_files=(OutputFile("k", key.encode()),)
+    )
+    store.add(
+        make_run("r", key, steps=[Step(number=1, code=key, result=result)], labels={"k": key})
+    )
+    store.save_snapshot("r", Snapshot(step=1, variables=key.encode(), files={"k": key.encode()}))
+
+    assert not [file for file in path.parent.iterdir() if key.encode() in file.read_bytes()]
+    mask, result = "REDACTED".ljust(len(key), "*"), store.get("r").steps[0].result
+    assert (result.stdout, result.calls[0].result) == (f"EMPTY {mask}", [mask])
+    assert "secret" in store.load_snapshot("r").lost[0]
+    with pytest.raises(UsageError, match="holds a secret"):
+        require_whole_arguments(result.calls[0])
+
+
+def test_a_damaged_event_is_a_clear_error(store, path):
+    store.add(make_run("r"))
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE events SET body = x'7b' WHERE kind = 'run_started'")
+    with pytest.raises(StoreError, match=r"Run r .* is damaged"):
+        store.get("r")

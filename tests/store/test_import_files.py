@@ -1,0 +1,145 @@
+"""Log files as people save them, and damaged ones."""
+
+import gzip
+import json
+import random
+
+import pytest
+
+from earnest import UsageError
+from earnest.store.importers import BadRecord, read_runs
+
+
+def log(number):
+    """A line as smolagents' benchmark script writes it."""
+    call = {"function": {"name": "python_interpreter", "arguments": f"final_answer({number})"}}
+    texts = {
+        "system": "You are an expert.",
+        "user": f"New task:\nCafé {number}\u2028?",
+        "assistant": f"<code>final_answer({number})</code>",
+        "tool-call": f"Calling tools:\n{[call]}",
+        "tool-response": f"Observation:\nExecution logs:\nLast output from code snippet:\n{number}",
+    }
+    return {
+        "model_id": "m",
+        "answer": str(number),
+        "source": "MATH",
+        "intermediate_steps": [
+            {"role": role, "content": [{"type": "text", "text": text}]}
+            for role, text in texts.items()
+        ],
+        "start_time": 1_750_000_000.5,
+        "end_time": "2025-06-15 17:06:45",
+        "token_counts": {"input_tokens": 200, "output_tokens": 20},
+    }
+
+
+LOGS = [log(number) for number in range(3)]
+LINES = [json.dumps(one, ensure_ascii=False) for one in LOGS]
+CLEAN = "\n".join(LINES) + "\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        (tmp_path / "log").write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(read_runs(tmp_path / "log"))
+
+    return read
+
+
+def outline(items):
+    return [item.line if isinstance(item, BadRecord) else item.answer for item in items]
+
+
+def test_what_a_message_log_gives(read):
+    run = read(CLEAN)[1]
+    assert (run.task, run.answer, run.setup.model) == ("Café 1\u2028?", "1", "m")
+    assert (run.started, run.finished) == (1_750_000_000.5, None)  # the end's zone is unknown
+    assert (run.usage.total_tokens, run.usage.estimated) == (220, False)
+    assert (run.steps[0].usage.total_tokens, run.steps[0].usage.estimated) == (220, True)
+    assert run.setup.labels == {"source": "MATH"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-be"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "\n \n" + CLEAN.replace("\n", "\n\n\t\n"),
+        "".join(f"\ufeff{line}\n" for line in LINES),
+        "".join(LINES),
+        json.dumps(LOGS),
+        json.dumps(LOGS, indent=2),
+        "[" + ",\n".join(LINES) + "]",
+        "\n".join(json.dumps(one, indent=1, sort_keys=True) for one in LOGS),
+        gzip.compress(CLEAN.encode()),
+    ],
+    ids=range(13),
+)
+def test_however_it_was_saved_it_reads_the_same(read, content):
+    assert read(content) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("bad", "reason"),
+    [
+        (b"not json", "not valid JSON"),
+        (LINES[0][:90].encode(), "cut short"),
+        (b'{"steps": [', "not valid JSON"),
+        (b"7", "not a format that Earnest reads"),
+        (b'{"steps": []}', "no steps"),
+        (b'{"steps": [{"step_number": 1, "observations": 5}]}', "observations"),
+        (b'{"messages": [{"role": "user", "content": "Hi"}]}', "not smolagents' messages"),
+        (b'{"resourceSpans": [{"scopeSpans": [{"spans": [{}]}]}]}', "traceId"),
+        (b'{"a":' * 100_000 + b"1", "nested too deeply"),
+        ('{"task": "Café"}'.encode("cp1252"), "not UTF-8"),
+    ],
+    ids=range(10),
+)
+@pytest.mark.parametrize("place", [0, 1, 3])
+def test_a_bad_line_is_reported_and_the_rest_kept(read, bad, reason, place):
+    lines, expected = [line.encode() for line in LINES], ["0", "1", "2"]
+    lines.insert(place, bad)
+    expected.insert(place, place + 1)
+    items = read(b"\n".join(lines))
+    assert outline(items) == expected
+    assert reason in items[place].reason
+
+
+def test_the_whole_runs_of_a_cut_array_are_kept(read):
+    text = json.dumps(LOGS, indent=2)[:-300]
+    assert outline(read(text)) == ["0", "1", text[: text.rindex("\n  {")].count("\n") + 2]
+
+
+def test_an_unreadable_file_is_one_clear_error(read, tmp_path):
+    with pytest.raises(UsageError, match="No such file"):
+        list(read_runs(tmp_path / "missing"))
+    with pytest.raises(UsageError, match="Cannot read"):
+        read(gzip.compress(CLEAN.encode())[:-20])
+
+
+def test_no_mutation_of_a_log_raises_or_cannot_be_stored(read, store):
+    rng = random.Random(1)
+    junk = [None, -1, 1e308, float("nan"), "", "\ud800", [], {}, [None], {"role": 1}, True, 10**30]
+
+    def mutated(value):
+        if rng.random() < 0.03:
+            return rng.choice(junk)
+        if isinstance(value, dict):
+            return {key: mutated(item) for key, item in value.items() if rng.random() > 0.02}
+        if isinstance(value, list):
+            return [mutated(item) for item in value if rng.random() > 0.1]
+        return (
+            value[: rng.randrange(80)] if isinstance(value, str) and rng.random() < 0.1 else value
+        )
+
+    items = read("".join(json.dumps(mutated(LOGS[0])) + "\n" for _ in range(600)))
+    runs = [item for item in items if not isinstance(item, BadRecord)]
+    assert 50 < len(runs) < 550
+    for run in runs:
+        store.add(run)
+        assert store.get(run.id).task == run.task

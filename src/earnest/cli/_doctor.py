@@ -94,21 +94,6 @@ def examine(store: Store, since: str | None, verify: bool) -> Examination:
     return Examination(current, list(comparison.findings), comparison)
 
 
-def find(findings: list[Finding], reference: str) -> Finding:
-    """The finding with this id, or with the only id that starts or ends so."""
-    matches = [
-        f for f in findings if reference in (f.id[: len(reference)], f.id[-len(reference) :])
-    ]
-    if len(matches) == 1 and reference:
-        return matches[0]
-    if matches:
-        raise UsageError(f"`{reference}` could be {', '.join(f.id for f in matches[:5])}.")
-    raise UsageError(
-        f"There is no finding `{reference}`. `earnest doctor` lists them; give the same "
-        "`--store`, `--since` and `--verify` here."
-    )
-
-
 def _explained(findings: list[Finding], runs: list[Run], name: str | None) -> list[Finding]:
     from earnest.models import ModelError, load_model
 

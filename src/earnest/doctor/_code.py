@@ -5,10 +5,12 @@ import re
 import warnings
 from functools import lru_cache
 
+from earnest.core._results import CallStatus, ToolCall
 from earnest.doctor._corpus import Incident
 
 _LONGEST_PARSED = 200_000
 _CALL = re.compile(r"(?<![\w.])([^\W\d]\w*)\(")
+_FIRST_ARGUMENT = re.compile(r"""\s*(?:(\w+)\s*=\s*)?(?:"([^"\n]*)"|'([^'\n]*)'|(\w+))\s*[,)]""")
 # smolagents quotes the top-level statement that failed, in place of a line number.
 _QUOTED_STATEMENT = re.compile(r"failed at line '(.*?)' due to: ", re.DOTALL)
 
@@ -26,6 +28,22 @@ def parse(code: str) -> ast.Module:
 def called_names(code: str) -> list[str]:
     """The plain names that the code seems to call, in order. Much quicker than parsing."""
     return _CALL.findall(code)
+
+
+def calls_of(incident: Incident) -> tuple[ToolCall, ...]:
+    """The step's tool calls. Where a log records none, those written in a step that worked."""
+    setup, code = incident.run.setup, incident.code
+    # A step that catches errors proves nothing about the tools that it calls.
+    if incident.calls or setup.source == "earnest" or incident.failure or "except" in code:
+        return incident.calls
+    tools = {tool.name for tool in setup.tools} - {"final_answer"}
+    calls = []
+    for call in _CALL.finditer(code):
+        if call[1] in tools:
+            first = _FIRST_ARGUMENT.match(code, call.end())
+            arguments = {first[1] or "first": first[2] or first[3] or first[4]} if first else {}
+            calls.append(ToolCall(id="", name=call[1], arguments=arguments, status=CallStatus.OK))
+    return tuple(calls)
 
 
 @lru_cache(maxsize=256)

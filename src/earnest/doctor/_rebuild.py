@@ -92,7 +92,7 @@ def _results(tool: ToolSpec, steps: list[Step]) -> list[str]:
             continue
         calls = [call for call in step.result.calls if call.name == tool.name]
         recorded = [call.result for call in calls if call.status is CallStatus.OK]
-        if len(recorded) < len(calls) or not recorded or None in recorded:
+        if len(recorded) < len(calls) or not recorded or any(v is None for v in recorded):
             recorded = [_printed(tool, step)]
         values += recorded
     sources = [_as_source(value, tool) for value in values]

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from earnest.core._results import CallStatus, FailureKind
+from earnest.core._results import CallStatus
 from earnest.core._runs import Run
 from earnest.core._text import counted
 from earnest.doctor._code import bound_names, called_names, failing_source
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, listing, toll
 from earnest.doctor._finding import Finding, FindingKind
-from earnest.doctor._tool_failure import is_bad_call
 from earnest.doctor._tool_switching import detect_switching
 
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined|Forbidden function evaluation: '(\w+)'")
@@ -110,7 +109,7 @@ def _bad_arguments(corpus: Corpus) -> Iterator[Finding]:
             incidents,
             summary=f"`{name}` was called with bad arguments {in_runs(incidents)}",
             cause=f"What the model expects of `{name}` differs from its signature.",
-            fix=f"Accept what the model passes, or show a correct call in its docstring.",
+            fix="Accept what the model passes, or show a correct call in its docstring.",
             evidence=[
                 *(f"{counted(len(alike), 'call')}: {error}" for error, alike in commonest),
                 signature and f"Its signature: `{excerpt(signature, 200)}`",
@@ -122,15 +121,8 @@ def _bad_arguments(corpus: Corpus) -> Iterator[Finding]:
 
 
 def _bad_calls(incident: Incident) -> list[_BadCall]:
-    invalid = [
+    return [
         _BadCall(incident, call.name, call.error or "")
         for call in incident.calls
         if call.status is CallStatus.INVALID and call.name != "final_answer"
     ]
-    failure = incident.failure
-    if invalid or failure is None or incident.run.setup.source == "earnest":
-        return invalid
-    blames_a_tool = failure.kind is FailureKind.TOOL and failure.subject
-    if blames_a_tool and is_bad_call(failure.type, failure.message):
-        return [_BadCall(incident, failure.subject or "", failure.message)]
-    return []

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from earnest.core._fingerprint import mask
-from earnest.core._results import CallStatus, FailureKind, ToolCall
+from earnest.core._results import CallStatus, ToolCall
 from earnest.core._runs import RunStatus
 from earnest.core._text import counted
-from earnest.doctor._code import called_names, failing_source
+from earnest.doctor._code import calls_of, failing_source
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, moment, runs_of, toll
 from earnest.doctor._finding import Finding, FindingKind
 
@@ -26,14 +26,14 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
     errors: list[_Error] = []
     last_success: dict[str, float] = defaultdict(float)
     for incidents in corpus.by_run:
-        calls = [(incident, call) for incident in incidents for call in _calls(corpus, incident)]
+        calls = [(incident, call) for incident in incidents for call in calls_of(incident)]
         worked = {c.name: index for index, (_, c) in enumerate(calls) if c.status is CallStatus.OK}
         for name, index in worked.items():
             last_success[name] = max(last_success[name], _time(calls[index][0]))
         errors += (
             _Error(incident, call, recovered=worked.get(call.name, -1) > index)
             for index, (incident, call) in enumerate(calls)
-            if _went_wrong(incident, call)
+            if _went_wrong(call)
         )
     for key, events in group(errors, lambda error: _cause(error.call)).items():
         widespread = len(runs_of(e.incident for e in events)) >= _RUNS_THAT_MAKE_A_HICCUP_A_FAULT
@@ -41,41 +41,10 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
             yield _report(corpus, key, events, last_success[key[0]])
 
 
-def _calls(corpus: Corpus, incident: Incident) -> tuple[ToolCall, ...]:
-    """The step's calls. Where a log records none, they are inferred from the code."""
-    failure = incident.failure
-    if incident.calls or incident.run.setup.source == "earnest":
-        return incident.calls
-    if failure is None:
-        tools = [tool.name for tool in incident.run.setup.tools if tool.name in incident.code]
-        used = [name for name in called_names(incident.code) if name in tools] if tools else []
-        # A step that catches errors proves nothing about the tools that it calls.
-        status = CallStatus.STARTED if "except" in incident.code else CallStatus.OK
-        return tuple(ToolCall(id="", name=name, status=status) for name in used)
-    if failure.kind is FailureKind.TOOL and failure.subject and not corpus.is_claimed(incident):
-        failed = ToolCall(
-            id="",
-            name=failure.subject,
-            status=CallStatus.ERROR,
-            error_type=failure.type,
-            error=failure.message,
-        )
-        return (failed,)
-    return ()
-
-
-def _went_wrong(incident: Incident, call: ToolCall) -> bool:
+def _went_wrong(call: ToolCall) -> bool:
     if call.status is CallStatus.UNKNOWN:
         return "timeout" in (call.error_type or "").lower()
-    if call.status is not CallStatus.ERROR or call.name == "final_answer":
-        return False
-    return incident.run.setup.source == "earnest" or not is_bad_call(call.error_type, call.error)
-
-
-def is_bad_call(error_type: str | None, message: str | None) -> bool:
-    """Whether this is CPython refusing a call's arguments, which other logs do not set apart."""
-    signs = ("unexpected keyword argument", "positional argument", "multiple values for")
-    return error_type == "TypeError" and any(sign in (message or "") for sign in signs)
+    return call.status is CallStatus.ERROR and call.name != "final_answer"
 
 
 def _cause(call: ToolCall) -> tuple[str, str, str]:
@@ -101,7 +70,7 @@ def _report(
     blind = {event.incident.run.id for event in events if not event.recovered}
     outcome = f"{len(answered):,} of {counted(len(runs_of(incidents)), 'run')} answered anyway"
     if unfounded := sum(run.id in blind for run in answered):
-        outcome += f", {unfounded:,} of them without the tool working again"
+        outcome += f", {unfounded:,} without the tool ever working again"
     error = f"{call.error_type or 'an error'}: {excerpt(call.error or '')}".removesuffix(": ")
     fix = f"Repair `{call.name}` or what it depends on."
     if unfounded:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from earnest.core._results import CallStatus, ToolCall
+from earnest.doctor._code import calls_of
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs
 from earnest.doctor._finding import Finding, FindingKind
 
@@ -50,7 +51,7 @@ def detect_switching(corpus: Corpus) -> Iterator[Finding]:
 
 def _switches(incidents: list[Incident]) -> Iterator[_Switch]:
     # Turning to another tool after an error is a fallback, and the error is the finding.
-    calls = [(i, call) for i in incidents for call in i.calls if call.status is CallStatus.OK]
+    calls = [(i, call) for i in incidents for call in calls_of(i) if call.status is CallStatus.OK]
     if len({call.name for _, call in calls}) < 2:
         return
     described = {tool.name: tool.description for tool in incidents[0].run.setup.tools}

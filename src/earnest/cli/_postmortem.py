@@ -1,0 +1,75 @@
+"""`earnest postmortem`: add a finding to a postmortem site."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from earnest.cli._common import StoreOption, new_app
+from earnest.cli._doctor import SinceOption, VerifyOption, examine, open_store
+from earnest.core._errors import UsageError
+from earnest.core._text import counted, inert
+from earnest.doctor import Finding
+from earnest.pages import write_postmortem
+from earnest.pages._site import AuthorKind
+
+app = new_app()
+
+_KINDS = {"secret": "secret", "email": "email address", "home": "home path"}
+
+
+@app.command()
+def postmortem(
+    finding: Annotated[str, typer.Argument(help="An id from `earnest doctor`, or its start.")],
+    author: Annotated[str, typer.Option("--author", help="Who publishes this.")],
+    author_kind: Annotated[
+        AuthorKind, typer.Option("--author-kind", help="Agents must say so.")
+    ] = "person",
+    site: Annotated[Path, typer.Option("--site", "--out", help="The site's folder.")] = Path(
+        "postmortems"
+    ),
+    title: Annotated[str | None, typer.Option(help="Default: the finding's summary.")] = None,
+    notes: Annotated[str | None, typer.Option(help="The lesson, in your own words.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="Where you will serve the site.")] = None,
+    redact: Annotated[bool, typer.Option(help="Remove secrets, emails and home paths.")] = True,
+    store: StoreOption = None,
+    since: SinceOption = None,
+    verify: VerifyOption = False,
+) -> None:
+    """Add a finding to a plain-HTML postmortem site. Nothing is uploaded."""
+    with open_store(store) as opened:
+        chosen = _find(examine(opened, since, verify).findings, finding)
+    publication = write_postmortem(
+        chosen,
+        site,
+        author=author,
+        author_kind=author_kind,
+        title=title,
+        notes=notes,
+        base_url=base_url,
+        redact=redact,
+    )
+    print(f"Wrote {publication.page}, its Markdown copy, the index and the feed.")
+    print(inert(f"Author: {author} ({author_kind})."))
+    if not redact:
+        print("Redaction was off.")
+    elif not publication.removed:
+        print("Found no secret, email address or home path to redact.")
+    else:
+        print("Redacted:")
+        for item in publication.removed:
+            print(inert(f"  {_KINDS[item.kind]}: {item.shown}, {counted(item.count, 'time')}"))
+    print("Nothing was uploaded. Read the page before you publish it.")
+
+
+def _find(findings: list[Finding], reference: str) -> Finding:
+    start = reference.replace("_", "-")
+    matches = [finding for finding in findings if start and finding.id.startswith(start)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise UsageError(f"`{reference}` could be {', '.join(f.id for f in matches[:5])}.")
+    raise UsageError(
+        f"There is no finding `{reference}`. `earnest doctor` lists them; give the same "
+        "`--store`, `--since` and `--verify` here."
+    )

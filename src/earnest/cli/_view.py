@@ -1,0 +1,55 @@
+"""`earnest view`: write stored runs and findings as HTML pages."""
+
+import os
+import sys
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from earnest.cli._common import StoreOption, new_app
+from earnest.cli._doctor import SinceOption, VerifyOption, examine, open_store
+from earnest.core._text import counted
+from earnest.pages import write_view
+from earnest.pages._render import writing_to
+
+app = new_app()
+
+
+@app.command()
+def view(
+    store: StoreOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            "--out",
+            "-o",
+            help="A folder, or NAME.html for a single file. Default: a folder beside the store.",
+        ),
+    ] = None,
+    open_it: Annotated[bool, typer.Option("--open/--no-open", help="Open it in a browser.")] = True,
+    since: SinceOption = None,
+    verify: VerifyOption = False,
+) -> None:
+    """Write stored runs and findings as static HTML, print its path and open it."""
+    with open_store(store) as opened:
+        if out is None:
+            out = opened.path.with_name(f"{opened.path.stem}-view")
+            with writing_to(out):  # it is as private as the store
+                out.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                out.mkdir(mode=0o700, exist_ok=True)
+        examination = examine(opened, since, verify)
+        index = write_view(examination.runs, out, examination.findings).resolve()
+    runs, findings = len(examination.runs), len(examination.findings)
+    print(f"Wrote {counted(runs, 'run')} and {counted(findings, 'finding')}.", file=sys.stderr)
+    print(index, flush=True)
+    if open_it and not (_has_a_browser() and webbrowser.open(index.as_uri())):
+        print("No browser could be opened; open that file yourself.", file=sys.stderr)
+
+
+def _has_a_browser() -> bool:
+    """Without a screen, `webbrowser` would take over the terminal with a text browser."""
+    return sys.platform != "linux" or any(
+        map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+    )

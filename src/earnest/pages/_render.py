@@ -1,0 +1,154 @@
+"""The templates, and the filters that keep text from runs as text."""
+
+import base64
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+from pygments.lexers.python import PythonLexer
+from pygments.token import Comment, Keyword, Name, Number, Operator, String
+
+from earnest.core._errors import UsageError
+from earnest.core._text import clip, counted, inert, shorten
+from earnest.doctor._corpus import moment
+from earnest.doctor._finding import split_fix
+
+CODE_SPAN = re.compile(r"(?<!`)`([^`\n]+)`(?!`)")
+_SIGNATURE = b'<meta name="generator" content="Earnest">'
+_LONGEST_HIGHLIGHTED = 20_000
+_LEXER = PythonLexer(stripnl=False)
+_TOKEN_CLASSES = (
+    *((Comment, "c"), (String, "s"), (Number, "n"), (Keyword, "k"), (Operator.Word, "k")),
+    *((Name.Builtin, "f"), (Name.Function, "f"), (Name.Class, "f"), (Name.Decorator, "f")),
+)
+
+
+def render(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(context)
+
+
+def write(path: Path, text: str) -> None:
+    """Replace a file in one step, so that a reader never sees half of it."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(target: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot write to {target}: {error.strerror}.") from None
+
+
+def is_ours(page: Path) -> bool:
+    with page.open("rb") as file:
+        return _SIGNATURE in file.read(1024)
+
+
+def refuse_to_replace(page: Path) -> None:
+    if page.exists() and page.stat().st_size and not is_ours(page):
+        raise UsageError(f"{page} was not written by Earnest, so it stays. Choose another place.")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.globals.update(asset=_asset, digest=_digest)
+    environment.filters.update(
+        clip=clip,
+        compact=compact,
+        counted=counted,
+        duration=_duration,
+        highlight=_highlight,
+        moment=moment,
+        prose=_prose,
+        shorten=shorten,
+        split_fix=split_fix,
+    )
+    return environment
+
+
+def _finalize(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def visible(text: str) -> str:
+    """`text` with control characters spelt out, which also makes it legal in XML."""
+    return inert(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
+
+
+@cache
+def _asset(*names: str) -> Markup:
+    folder = files(__package__) / "templates"
+    text = "".join((folder / name).read_text(encoding="utf-8") for name in names)
+    return Markup(re.sub(r"\n\s+", "\n", text))
+
+
+@cache
+def _digest(text: str) -> Markup:
+    """How a Content-Security-Policy names the one inline style or script that it allows."""
+    return Markup(f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'")
+
+
+def _prose(text: str) -> Markup:
+    """Text in which `backticks` mark code."""
+    return Markup(CODE_SPAN.sub(r"<code>\1</code>", str(escape(visible(text)))))
+
+
+@lru_cache(maxsize=4096)
+def _highlight(code: str, failed_line: int | None = None) -> Markup:
+    """Python as one `<span class="line">` a line."""
+    code = visible(clip(code, 5 * _LONGEST_HIGHLIGHTED))
+    tokens = _LEXER.get_tokens(code) if len(code) <= _LONGEST_HIGHLIGHTED else [(Name, code)]
+    pieces = []
+    for kind, text in tokens:
+        name = _class_of(kind)
+        parts = str(escape(text)).split("\n")
+        pieces.append("\n".join(f'<i class="{name}">{p}</i>' if name and p else p for p in parts))
+    lines = "".join(pieces).rstrip("\n").split("\n")
+    return Markup(
+        "".join(
+            f'<span class="line{" failed" if number == failed_line else ""}">{line}\n</span>'
+            for number, line in enumerate(lines, 1)
+        )
+    )
+
+
+@cache
+def _class_of(kind: object) -> str:
+    return next((name for family, name in _TOKEN_CLASSES if kind in family), "")
+
+
+def compact(number: float) -> str:
+    """`950`, `12.3k`, `4.5M`."""
+    for size, suffix in ((999.5e6, "B"), (999.5e3, "M"), (999.5, "k")):
+        if number >= size:
+            return f"{number / (size / 0.9995):.3g}{suffix}"
+    return f"{number:.3g}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"

@@ -1,0 +1,84 @@
+"""What a postmortem site stores. Every page is rebuilt from this, so it is a versioned format."""
+
+import re
+import uuid
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+
+from earnest.core._errors import UsageError
+from earnest.pages._render import write
+
+_VERSION = 1
+SLUG = r"^[a-z0-9][a-z0-9_-]{0,99}\Z"
+
+AuthorKind = Literal["person", "agent"]
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+
+
+class _Stored(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = _VERSION
+
+
+class Site(_Stored, frozen=True, kw_only=True):
+    id: uuid.UUID
+    """Keeps the feed's ids the same wherever the site is served."""
+    base_url: str = ""
+
+
+class Postmortem(_Stored, frozen=True, kw_only=True):
+    id: Annotated[str, msgspec.Meta(pattern=SLUG)]
+    kind: str
+    title: str
+    author: str
+    author_kind: AuthorKind
+    published: _Time
+    updated: _Time
+    symptom: str
+    runs: int
+    tokens_wasted: int
+    evidence: tuple[str, ...]
+    cause: str
+    reproduction: str | None
+    verified: bool
+    fix: str
+    notes: str | None = None
+    explanation: str | None = None
+    explained_by: str | None = None
+
+
+S = TypeVar("S", bound=_Stored)
+
+
+def load(folder: Path) -> tuple[Site, dict[str, Postmortem]]:
+    """A site's settings and postmortems; those of a new site if `folder` has none."""
+    settings = folder / "site.json"
+    site = _read(settings, Site) if settings.exists() else Site(id=uuid.uuid4())
+    posts = (_read(path, Postmortem) for path in sorted(folder.glob("data/*.json")))
+    return site, {post.id: post for post in posts}
+
+
+def save(folder: Path, site: Site, post: Postmortem) -> None:
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for path, value in ((folder / "site.json", site), (folder / f"data/{post.id}.json", post)):
+        write(path, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
+
+
+def check_base_url(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@<>\"]+(/[^\s?#<>\"]*)?", url):
+        raise UsageError(
+            f"The base URL must look like https://example.org/postmortems, not {url!r}."
+        )
+    return url.rstrip("/") + "/"
+
+
+def _read(path: Path, model: type[S]) -> S:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+        if (version := msgspec.json.decode(text, type=_Stored).version) > _VERSION:
+            raise UsageError(f"{path} is in format {version}, which needs a newer Earnest.")
+        return msgspec.json.decode(text, type=model)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"{path} is damaged, so nothing was written: {error}.") from None

@@ -1,0 +1,99 @@
+"""A run's steps and files, in the form that its page shows."""
+
+import base64
+import re
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from earnest.core._errors import EarnestError
+from earnest.core._files import OutputFile
+from earnest.core._policy import format_size
+from earnest.core._runs import Run, RunStatus, Step
+from earnest.doctor._corpus import Incident
+from earnest.doctor._progress import signature
+from earnest_guest.preview import preview
+
+_LARGEST_FILE = 5 * 2**20
+_FILE_BYTES_A_RUN = 25 * 2**20
+_LONGEST_VALUE = 4_000
+_OPENING_FENCE = re.compile(r"(?:Code:\s{0,9})?(?:[`~]{3,9}\w{0,9}|<code>)\Z")
+_IMAGE_STARTS = {
+    "image/png": re.compile(rb"\x89PNG"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8"),
+    "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
+    # Shown only through <img>, where browsers run no script and load nothing.
+    "image/svg+xml": re.compile(rb"\s*(?:<[?!][^>]*>\s*)*<svg\b"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    name: str
+    size: str
+    data: str | None = None
+    """In base 64; `None` for a file that is not on the page."""
+    image_type: str | None = None
+    text: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    step: Step
+    thought: str
+    repeats: int | None
+    """The first step that this one repeats."""
+    results: list[str]
+    """A preview of what each call returned."""
+    files: list[Attachment]
+
+
+def entries(run: Run) -> Iterator[Entry]:
+    first: dict[Hashable, int] = {}
+    room = _FILE_BYTES_A_RUN
+    for step in run.steps:
+        original = first.setdefault(signature(Incident(run, step)), step.number)
+        files = []
+        for file in step.result.output_files if step.result else ():
+            fits = file.size <= min(_LARGEST_FILE, room)
+            room -= file.size if fits else 0
+            files.append(_attach(file) if fits else Attachment(file.name, format_size(file.size)))
+        calls = step.result.calls if step.result else ()
+        results = ["" if call.result is None else preview(call.result, 400) for call in calls]
+        repeats = original if original != step.number else None
+        yield Entry(step, _thought(step), repeats, results, files)
+
+
+def answer_text(run: Run) -> str | None:
+    if run.status is not RunStatus.ANSWERED:
+        return None
+    return run.answer if isinstance(run.answer, str) else preview(run.answer, _LONGEST_VALUE)
+
+
+def _thought(step: Step) -> str:
+    """What the reply said before its code."""
+    if not step.code:
+        return step.reply.strip()
+    before = step.reply.rpartition(step.code.strip())[0] or step.reply.partition("```")[0]
+    return (
+        ""
+        if before.strip() == step.code.strip()
+        else _OPENING_FENCE.sub("", before.strip()).strip()
+    )
+
+
+def _attach(file: OutputFile) -> Attachment:
+    size = format_size(file.size)
+    try:
+        content = file.read_bytes()
+    except EarnestError:  # the store did not keep it
+        return Attachment(file.name, size)
+    data = base64.b64encode(content).decode()
+    for image_type, start in _IMAGE_STARTS.items():
+        if start.match(content[:2048]):
+            return Attachment(file.name, size, data, image_type)
+    head = content[:_LONGEST_VALUE]
+    text = None if b"\0" in head else head.decode(errors="replace")
+    if text and len(content) > len(head):
+        text += "\n[...]"
+    return Attachment(file.name, size, data, text=text)

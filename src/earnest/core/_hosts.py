@@ -11,6 +11,9 @@ _RULE = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>[^:/\s@]+))(?::(?P<port>[0-9
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 # IPv6 ranges whose last 32 bits are an IPv4 address: NAT64, and the old compatible form.
 _EMBEDS_IPV4 = (ipaddress.IPv6Network("64:ff9b::/96"), ipaddress.IPv6Network("::/96"))
+# Internal, though `is_global` says otherwise: protocol assignments (on older Pythons), and
+# the address of Azure's host agent.
+_INTERNAL = (ipaddress.IPv4Network("192.0.0.0/24"), ipaddress.IPv4Network("168.63.129.16/32"))
 
 _Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -29,9 +32,8 @@ class HostRule:
         if found := _RULE.fullmatch(entry):
             host = normalise(found["v6"] or found["name"])
             port = int(found["port"]) if found["port"] else None
-            if (parse_address(host) or _NAME.fullmatch(host)) and (
-                port is None or 0 < port < 2**16
-            ):
+            usable = parse_address(host) or (found["name"] and _NAME.fullmatch(host))
+            if usable and (port is None or 0 < port < 2**16):
                 return cls(host, port)
         raise UsageError(
             f"Policy `hosts` cannot hold {entry!r}: give a name or address with no scheme or "
@@ -42,10 +44,15 @@ class HostRule:
         """Whether this covers `host`. A `port` of `None` asks about any port."""
         host = normalise(host)
         if self.host.startswith("*."):
-            named = host.endswith(self.host[1:]) and bool(_NAME.fullmatch(host))
+            is_name = bool(_NAME.fullmatch(host)) and not parse_address(host)
+            named = is_name and host.endswith(self.host[1:])
         else:
             named = host == self.host
         return named and (port is None or self.port in (None, port))
+
+    def covers(self, other: "HostRule") -> bool:
+        """Whether this allows all that `other` does."""
+        return self.matches(other.host, None) and self.port in (None, other.port)
 
 
 def parse_address(text: str) -> _Address | None:
@@ -92,4 +99,6 @@ def _is_public(address: _Address) -> bool:
             return _is_public(ipaddress.IPv4Address(int(address) & 0xFFFF_FFFF))
         if address.sixtofour or address.is_site_local or address.is_reserved:
             return False
+    elif any(address in network for network in _INTERNAL):
+        return False
     return address.is_global and not address.is_multicast

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,13 @@ _Paths = Iterable[str | os.PathLike[str]]
 
 _SIZE_UNITS = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _SIZE_UNITS |= {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
-_TIME_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600}
+_TIME_UNITS: dict[str, int | Fraction] = {
+    "ms": Fraction(1, 1000),
+    "s": 1,
+    "m": 60,
+    "min": 60,
+    "h": 3600,
+}
 
 
 class UnconfinedWarning(UserWarning):
@@ -75,7 +82,7 @@ class Policy:
         )
         for host in self.hosts:
             HostRule.parse(host)
-        relative = any(not os.path.isabs(path) for path in self.read + self.write)
+        relative = any(map(is_relative, self.read + self.write))
         vars(self)["_base"] = (_base or os.getcwd()) if relative else ""
 
     @classmethod
@@ -97,6 +104,10 @@ class Policy:
             if key not in KEYS:
                 close = difflib.get_close_matches(key, KEYS, n=1)
                 hint = f"Did you mean `{close[0]}`?" if close else f"Keys: {', '.join(KEYS)}."
+                if isinstance(settings[key], Mapping):
+                    hint = (
+                        f"A policy has no tables: put each key at the top. Keys: {', '.join(KEYS)}."
+                    )
                 raise UsageError(f"Unknown policy key `{key}`. {hint}")
         return cls(**settings, _base=base)
 
@@ -110,6 +121,10 @@ class Policy:
 
 
 KEYS = tuple(field.name for field in fields(Policy) if not field.name.startswith("_"))
+
+
+def is_relative(grant: str) -> bool:
+    return not os.path.isabs(os.path.expanduser(grant))
 
 
 def absolute(policy: Policy, grant: str) -> str:
@@ -135,23 +150,25 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
-def _quantity(key: str, value: object, units: Mapping[str, float]) -> float:
+def _quantity(key: str, value: object, units: Mapping[str, int | Fraction]) -> float:
     number = value
     if isinstance(value, str):
-        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([A-Za-z]*)\s*", value)
+        found = re.fullmatch(r"(\d{1,20}(?:\.\d{1,20})?)\s*([A-Za-z]*)", value.strip())
         factors = {name.lower(): factor for name, factor in units.items()} | {"": 1}
         if not found or found[2].lower() not in factors:
             raise UsageError(
                 f"Policy `{key}` cannot be {value!r}: give a number and one of {', '.join(units)}."
             )
-        number = float(found[1]) * factors[found[2].lower()]
+        # In floats, "1.1GB" would come to a byte more than it says.
+        exact = Fraction(found[1]) * factors[found[2].lower()]
+        number = int(exact) if exact.denominator == 1 else float(exact)
     if isinstance(number, bool) or not isinstance(number, int | float) or not 0 < number < 2**60:
         raise UsageError(f"Policy `{key}` must be a finite amount above 0, not {value!r}.")
     return number
 
 
 def _count(key: str, value: object, *, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value < 2**60:
         raise UsageError(f"Policy `{key}` must be a whole number from {least}, not {value!r}.")
     return value
 

@@ -8,9 +8,11 @@ from typing import Any
 
 from earnest.core._decoding import read_text
 from earnest.core._errors import UsageError
+from earnest.core._policy import Policy, format_size
 from earnest.core._text import shorten
 
 MAX_BYTES = 2**20
+_SIZES = ("memory", "disk", "output")
 _LOOK_ALIKES = {
     "[\u201c\u201d\u2018\u2019]": "Use straight quotes, not curly ones.",
     "[\u00a0\u200b\u202f\u3000\ufeff]": "The line holds an invisible or non-breaking space.",
@@ -47,7 +49,28 @@ def _explain(path: Path, text: str, error: str) -> str:
     return f"{message} {next(hints, '')}".rstrip()
 
 
-def toml_value(value: object) -> str:
-    """A bool, number, string or list of strings as TOML."""
-    # JSON's escapes are TOML's, but TOML forbids a bare DEL too.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def to_toml(policy: Policy) -> str:
+    """Every setting, as a file that gives the same policy from any folder."""
+    return "".join(
+        f"{key} = {_toml(_with_unit(key, value))}\n" for key, value in policy.to_dict().items()
+    )
+
+
+def amount(key: str, value: float) -> str:
+    """A limit, exactly, with its unit."""
+    if key == "step_timeout":
+        return f"{int(value) if value == int(value) else value} s"
+    if key not in _SIZES:
+        return f"{value:,}"
+    text = format_size(value)
+    return f"{value} B" if "." in text else text
+
+
+def _with_unit(key: str, value: Any) -> object:
+    return amount(key, value).replace(" ", "") if key in _SIZES else value
+
+
+def _toml(value: object) -> str:
+    # JSON's strings, numbers and lists are TOML too, once all that is unprintable is escaped.
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)

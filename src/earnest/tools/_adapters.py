@@ -115,5 +115,5 @@ def _construct(cls: Any, fields: list[Field], value: Any, validate: Callable[[An
         value = {field.name: item for field, item in zip(fields, value, strict=False)}
     elif isinstance(value, dict):
         derived = {field.name for field in fields if not field.settable}
-        value = {key: item for key, item in value.items() if key not in derived}
+        value = {key: item for key, item in dict.items(value) if key not in derived}
     return cls(**validate(value))

@@ -3,7 +3,7 @@
 import datetime
 import enum
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -23,23 +23,24 @@ class Loss(Exception):
         self.reason, self.given, self.place = reason, given, place
 
 
-def real_members(value: Any, enums: Mapping[str, type]) -> Any:
-    """`value` with the sandbox's stand-in enum members replaced by the real ones."""
-    if isinstance(value, enum.Enum):
-        real: Any = enums.get(type(value).__name__)
-        if real is None or isinstance(value, real):
-            return value
-        try:
-            return real(value.value)
-        except ValueError:
-            return value
+def restore(value: Any, makers: Mapping[str, Callable[[Any], Any]]) -> Any:
+    """`value` with the sandbox's stand-ins made real, each by the maker for its class's name."""
+    make = makers.get(type(value).__name__)
     if isinstance(value, dict):
-        return {real_members(key, enums): real_members(item, enums) for key, item in value.items()}
-    if isinstance(value, tuple):
-        return tuple(real_members(item, enums) for item in value)
-    if type(value) in (list, set, frozenset):
-        return type(value)(real_members(item, enums) for item in value)
+        plain = {restore(key, makers): restore(item, makers) for key, item in dict.items(value)}
+        return _made(make, plain, plain)
+    if isinstance(value, enum.Enum):
+        return _made(make, value.value, value)
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(restore(item, makers) for item in value)
     return value
+
+
+def _made(make: Callable[[Any], Any] | None, content: Any, otherwise: Any) -> Any:
+    try:
+        return make(content) if make else otherwise
+    except (ValueError, Loss):  # validation will meet the same fault, and say where it is
+        return otherwise
 
 
 def check_nothing_lost(given: Any, valid: Any) -> None:
@@ -47,7 +48,8 @@ def check_nothing_lost(given: Any, valid: Any) -> None:
     if given is valid:
         return
     if isinstance(given, dict):
-        _check_each(_entries(given, valid))
+        # A record's field called `items` or `keys` hides the method.
+        _check_each(_entries(dict(dict.items(given)), valid))
     elif isinstance(given, _SEQUENCES):
         if isinstance(valid, _SEQUENCES) and len(given) == len(valid):
             _check_each(zip(range(len(given)), given, valid, strict=True))

@@ -117,7 +117,19 @@ def _dataclass_fields(cls: Any, local: Mapping[str, Any]) -> Iterator[Field]:
 def _model_fields(cls: Any, local: Mapping[str, Any]) -> Iterator[Field]:
     for name, info in cls.model_fields.items():
         annotation = resolve(info.annotation, _declared(cls, name, local)[1])
-        yield Field(name, annotate(annotation, [info]), default_of(info))
+        default, notes = default_of(info), [info]
+        if info.exclude:
+            default = default if default is NO_DEFAULT else ...
+            notes.append("Left out of results.")
+        yield Field(name, annotate(annotation, notes), default)
+    for name, info in cls.model_computed_fields.items():
+        written = inspect.signature(_getter(info.wrapped_property)).return_annotation
+        annotation = resolve(written, _declared(cls, name, local)[1])
+        yield Field(name, annotate(annotation, [info.description or ""]), settable=False)
+
+
+def _getter(wrapped: Any) -> Any:
+    return getattr(wrapped, "fget", None) or wrapped.func
 
 
 def _typed_dict_fields(cls: Any, local: Mapping[str, Any]) -> Iterator[Field]:

@@ -1,0 +1,139 @@
+"""What tells two alike-sounding tools apart. Any one of these is enough."""
+
+import re
+from collections.abc import Callable
+
+from earnest.lint import _english as english
+from earnest.lint._purpose import Purpose
+
+_GUIDANCE = re.compile(
+    r"""\b(?: (?:use|call|choose|pick) (?:\ (?:this|it|the|tool|one|only|function))*
+              \ (?:when|if|for|after|before|unless)
+          | prefer\w* | instead | rather\ than | unlike | only\ (?:when|if|for) | when\ you
+          | (?:not|never|best|meant|intended)\ for | (?:do\ not|don't)\ use )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NEGATIONS = ("un", "de", "dis", "in", "non")
+_PARTICLES = ({"up", "down"}, {"in", "out"}, {"on", "off"}, {"to", "from"})
+_SEEKS = english.stems("search find lookup query locate seek browse")
+_KEYS = {
+    "id": english.stems("id number identifier key sku"),
+    "email": english.stems("email mail"),
+    "phone": english.stems("phone mobile"),
+    "words": english.stems("query q keyword term search question phrase"),
+}
+
+
+def are_distinct(a: Purpose, b: Purpose) -> bool:
+    return any(test(a, b) or test(b, a) for test in _TESTS)
+
+
+def _acts_differently(a: Purpose, b: Purpose) -> bool:
+    if a.actions and b.actions and a.actions.isdisjoint(b.actions):
+        return True
+    if a.topic.keys() != b.topic.keys() or not a.verb or not b.verb or a.verb == b.verb:
+        return False
+    # Names that differ only in the verb were meant to differ, unless the verbs plainly agree.
+    return _plain(a.verb).isdisjoint(_plain(b.verb)) and _plain(a.opening).isdisjoint(
+        _plain(b.opening)
+    )
+
+
+def _plain(verb: str | None) -> frozenset[str]:
+    return english.PLAIN_ACTIONS.get(verb or "", frozenset())
+
+
+def _is_an_alternative(a: Purpose, b: Purpose) -> bool:
+    """`csv` against `pdf`, `open` against `closed`."""
+    return any(
+        ours[family] - theirs[family] and theirs[family] - ours[family]
+        for ours, theirs in zip(a.choices, b.choices, strict=True)
+        for family in ours.keys() & theirs.keys()
+    )
+
+
+def _is_the_reverse(a: Purpose, b: Purpose) -> bool:
+    first, second = set(a.subject.name_words), set(b.subject.name_words)
+    ours, theirs = first - second, second - first
+    return (
+        any(prefix + word in theirs for word in first for prefix in _NEGATIONS)
+        or any(word.startswith("en") and f"de{word[2:]}" in theirs for word in ours)
+        or (not ours.isdisjoint({"reverse", "inverse", "undo", "not"}) and not theirs)
+        or any(ours & pair and theirs & pair for pair in _PARTICLES)
+        or (a.directions != b.directions and any((y, x) in b.directions for x, y in a.directions))
+    )
+
+
+def _needs_other_inputs(a: Purpose, b: Purpose) -> bool:
+    """One needs nothing and the other something, or they take the ids of different things."""
+    if not a.inputs and b.inputs:
+        names = " ".join(parameter.name for parameter in a.subject.interface.parameters)
+        offered = set(map(english.stem, english.words(names)))
+        return all(offered.isdisjoint(name) for name in b.inputs)
+    ours, theirs = _identified(a), _identified(b)
+    return bool(ours and theirs) and not any(english.synonymous(x, y) for x in ours for y in theirs)
+
+
+def _identified(purpose: Purpose) -> set[str]:
+    return {key for name in purpose.inputs if "id" in name for key in name - {"id"}}
+
+
+def _finds_another_way(a: Purpose, b: Purpose) -> bool:
+    """By id against by email, or searching against fetching."""
+    if "read" not in a.actions & b.actions:
+        return False
+    ours, theirs = _key_kinds(a), _key_kinds(b)
+    if a.verb == "search" and ours == {"words"} and b.verb and b.inputs:
+        return theirs != ours and _SEEKS.isdisjoint({b.verb, b.opening})
+    if a.verb == "list" and b.verb in ("search", "describ") and "words" not in ours:
+        return True
+    return bool(ours and theirs and ours.isdisjoint(theirs))
+
+
+def _key_kinds(purpose: Purpose) -> set[str]:
+    return {kind for kind, keys in _KEYS.items() for name in purpose.inputs if name & keys}
+
+
+def _counts_differently(a: Purpose, b: Purpose) -> bool:
+    """`list_orders` against `get_order`."""
+    if not a.topic or list(a.topic)[-1:] != list(b.topic)[-1:]:
+        return False
+    key = list(a.topic)[-1]
+    if not english.is_plural(a.topic[key]) or english.is_plural(b.topic[key]):
+        return False
+    return a.verb == "list" or (a.inputs != b.inputs and _SEEKS.isdisjoint({a.verb, b.verb}))
+
+
+def _says_when(a: Purpose, b: Purpose) -> bool:
+    if _names(a.subject.prose, b.subject.name):
+        return True
+    # "Use this when you need the weather" sets it apart from no other weather tool.
+    found = filter(None, map(_GUIDANCE.search, a.subject.sentences))
+    advice = _GUIDANCE.sub("", " ".join(match.string[match.start() :] for match in found))
+    known = b.terms.keys() | set(map(english.stem, english.words(b.subject.prose)))
+    return any(
+        not any(english.synonymous(english.stem(word), key) for key in known)
+        for word in english.words(advice)
+        if not english.is_filler(word) or english.stem(word) in english.HEDGES
+    )
+
+
+def _names(text: str, name: str) -> bool:
+    if name not in text:
+        return False
+    escaped = re.escape(name)
+    if re.search(r"[_\-A-Z]", name[1:]):
+        return bool(re.search(rf"(?<![\w-]){escaped}(?![\w-])", text))
+    # An ordinary word names the tool only where it is marked as one.
+    return bool(re.search(rf"(?i)(?:`|\b(?:use|see|call) ){escaped}\b|{escaped}\(", text))
+
+
+_TESTS: tuple[Callable[[Purpose, Purpose], bool], ...] = (
+    _acts_differently,
+    _is_an_alternative,
+    _is_the_reverse,
+    _needs_other_inputs,
+    _finds_another_way,
+    _counts_differently,
+    _says_when,
+)

@@ -1,0 +1,95 @@
+"""A tool as the rules see it."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from earnest.lint._english import words
+from earnest.tools import Tool
+from earnest.tools._annotations import alternatives
+from earnest.tools._callables import layers
+from earnest.tools._interface import Interface, Parameter
+from earnest.tools._notes import description_of
+
+_SENTENCE_END = re.compile(r"(?<!\be\.g)(?<!\bi\.e)[.!?](?:\s+|$)|\n\s*\n|\n\s*[-*] |。")
+_LONGEST_TEXT = 4_000
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """What a rule reports."""
+
+    subjects: tuple["Subject", ...]
+    message: str
+    fix: str
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    name: str
+    """As its author wrote it, which for an MCP tool may not be a Python name."""
+    location: str
+    interface: Interface
+    ignored: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, tool: Tool) -> "Subject":
+        return cls(tool.name, _location(tool), tool._interface, tool._lint_ignore)
+
+    @property
+    def is_python(self) -> bool:
+        return self.interface.schema is None
+
+    @cached_property
+    def prose(self) -> str:
+        """The description without its sections. Only the start of a very long one is judged."""
+        return self.interface.docstring.prose[:_LONGEST_TEXT]
+
+    @cached_property
+    def sentences(self) -> list[str]:
+        parts = (" ".join(part.split()) for part in _SENTENCE_END.split(self.prose))
+        return [part for part in parts if part and not re.fullmatch(r"\w+:", part)]
+
+    @cached_property
+    def name_words(self) -> list[str]:
+        return words(self.name)
+
+    @cached_property
+    def result_text(self) -> str:
+        entry = self.interface.docstring.returns
+        return f"{entry.text if entry else ''} {description_of(self.interface.returns)}".strip()
+
+    def text_on(self, parameter: Parameter) -> str:
+        """What is written about one parameter in particular."""
+        entry = self.interface.docstring.parameters.get(parameter.name)
+        text = f"{description_of(parameter.annotation)} {entry.text if entry else ''}"
+        return text.strip()[:_LONGEST_TEXT]
+
+    def sentences_on(self, parameter: Parameter) -> list[str]:
+        """The description's sentences that name a parameter."""
+        named = re.compile(rf"\b{re.escape(parameter.name).replace('_', '[_ ]')}s?\b", re.I)
+        return [sentence for sentence in self.sentences if named.search(sentence)]
+
+    def problem(self, message: str, fix: str) -> Problem:
+        return Problem((self,), f"`{self.name}` {message}", fix)
+
+
+def value_types(annotation: Any) -> list[Any]:
+    """What a value can be, `None` aside."""
+    return [member for member in alternatives(annotation) if member is not type(None)]
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _location(tool: Tool) -> str:
+    code: Any = getattr(layers(tool.function)[-1], "__code__", None)
+    if code is None or tool._interface.schema is not None:
+        return tool.name
+    path = code.co_filename
+    inside = path.startswith(os.getcwd() + os.sep)
+    return f"{os.path.relpath(path) if inside else path}:{code.co_firstlineno}"

@@ -129,10 +129,10 @@ def stored_call(store, **fields):
 
 
 def test_what_cannot_be_kept_is_marked(store):
-    arguments = {"long": "x" * 2_000_000, "wide": ["x" * 1000] * 2000, "odd": iter(()), "fine": 1.5}
+    arguments = {"long": "x" * 2_000_000, "wide": ["x" * 1000] * 2000, "odd": iter(()), "fine": 1.0}
     call = stored_call(store, arguments=arguments, status=CallStatus.OK)
     long, wide, odd, fine = call.arguments.values()
-    assert (long.reason, wide.reason, fine) == ("it is over 1 MiB", "it is over 1 MiB", 1.5)
+    assert (long.reason, wide.reason, repr(fine)) == ("it is over 1 MiB", "it is over 1 MiB", "1.0")
     assert "'xxx" in long.preview and len(long.preview) <= 2000
     assert isinstance(odd, Omitted) and "tuple_iterator" in odd.reason
     with pytest.raises(UsageError, match="argument `long` was not kept"):

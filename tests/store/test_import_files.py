@@ -61,6 +61,18 @@ def test_what_a_message_log_gives(read):
     assert run.setup.labels == {"source": "MATH"}
 
 
+def test_numbers_that_a_table_library_rewrote(read):
+    counts = {"input_tokens": 200.0, "output_tokens": "20"}
+    changes = {"token_counts": counts, "start_time": "1750000000.5", "end_time": float("nan")}
+    (run,) = read(json.dumps(LOGS[0] | changes))
+    assert (run.usage.total_tokens, run.started, run.finished) == (220, 1_750_000_000.5, None)
+
+
+def test_alike_steps_are_two_runs_if_the_log_tells_them_apart(read):
+    first, second = read(json.dumps([LOGS[0] | {"trial": 1}, LOGS[0] | {"trial": 2}]))
+    assert first.id != second.id
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -71,6 +71,8 @@ class Database:
             if not path.exists() or path.stat().st_ino != database._inode:
                 database._disconnect()  # the file was removed or replaced
                 database._has_content()
+            elif database._connection:
+                database._version(database._connection)
         return database
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:

@@ -7,7 +7,8 @@ takes its field's default. None may be renamed or given a new meaning.
 
 import json
 from collections.abc import Callable
-from functools import partial
+from enum import StrEnum
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -54,12 +55,14 @@ def from_json(data: bytes) -> Any:
 class Codec(NamedTuple):
     write: Callable[[Any, Sink], Any]
     read: Callable[[Any, Source], Any]
+    """May alter the JSON that it is given."""
 
 
 def _shape(build: Callable[..., Any], plain: str, /, **nested: Codec) -> Codec:
     """An object whose `plain` attributes are JSON already, as is `None` anywhere."""
     names = plain.split()
     known = {*names, *nested}
+    readers = [(name, codec.read) for name, codec in nested.items()]
 
     def write(value: Any, sink: Sink) -> dict[str, Any]:
         stored = {name: getattr(value, name) for name in names}
@@ -68,11 +71,12 @@ def _shape(build: Callable[..., Any], plain: str, /, **nested: Codec) -> Codec:
             stored[name] = None if part is None else codec.write(part, sink)
         return stored
 
-    def read(stored: dict[str, Any], source: Source) -> Any:
-        fields = {name: part for name, part in stored.items() if name in known}
-        for name, codec in nested.items():
+    def read(fields: dict[str, Any], source: Source) -> Any:
+        if not known.issuperset(fields):
+            fields = {name: part for name, part in fields.items() if name in known}
+        for name, read_part in readers:
             if (part := fields.get(name)) is not None:
-                fields[name] = codec.read(part, source)
+                fields[name] = read_part(part, source)
         return build(**fields)
 
     return Codec(write, read)
@@ -85,8 +89,15 @@ def _many(item: Codec) -> Codec:
     )
 
 
-def _enum(kind: Callable[[str], Any]) -> Codec:
-    return Codec(lambda member, _: str(member), lambda word, _: kind(word))
+def _enum(kind: type[StrEnum]) -> Codec:
+    members = {member.value: member for member in kind}
+    return Codec(lambda member, _: str(member), lambda word, _: members[word])
+
+
+@lru_cache(maxsize=32)
+def _read_tools(stored: bytes) -> Any:
+    """Thousands of runs have the same tools, and can share them."""
+    return _TOOLS.read(from_json(stored), Source(fetch=dict[str, bytes]().__getitem__))
 
 
 def _arguments(limit: int, *, exact: bool) -> Codec:
@@ -151,6 +162,7 @@ _TOOL = _shape(
     "name description signature returns is_async stub schema",
     parameters=_many(_shape(ParameterSpec, "name kind annotation default")),
 )
+_TOOLS = _many(_TOOL)
 
 CALL = Codec(_write_call, _read_call)
 """A call, or only its id if an earlier event of the step holds it."""
@@ -160,7 +172,7 @@ REPLY = _shape(Reply, "text finish_reason reasoning", usage=_USAGE)
 SETUP = _shape(
     RunSetup,
     "task agent model instructions policy context_tokens parent_id conversation_id source labels",
-    tools=_many(_TOOL),
+    tools=Codec(_TOOLS.write, lambda stored, _: _read_tools(to_json(stored))),
     budget=BUDGET,
     files=_STRINGS,
 )

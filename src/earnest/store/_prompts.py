@@ -13,21 +13,25 @@ Prompt = tuple[Message, ...]
 
 
 def write_prompt(prompt: Prompt, previous: Prompt, sink: Sink) -> list[Any]:
-    if previous and prompt[: len(previous)] == previous:
-        return [[0, len(previous)], *(MESSAGE.write(new, sink) for new in prompt[len(previous) :])]
-    places = {message: place for place, message in reversed(list(enumerate(previous)))}
+    # By text, since a string remembers its hash and a message does not.
+    places = {previous[place].text: place for place in reversed(range(len(previous)))}
     parts: list[Any] = []
-    following = len(previous)  # the place that would extend the latest slice
-    for message in prompt:
-        if following < len(previous) and previous[following] == message:
-            following = parts[-1][1] = following + 1
-        elif (place := places.get(message)) is not None:
-            following = place + 1
-            parts.append([place, following])
+    done = 0
+    while done < len(prompt):
+        start = places.get(prompt[done].text, len(previous))
+        if length := _shared_length(prompt[done:], previous[start:]):
+            parts.append([start, start + length])
         else:
-            following = len(previous)
-            parts.append(MESSAGE.write(message, sink))
+            parts.append(MESSAGE.write(prompt[done], sink))
+        done += length or 1
     return parts
+
+
+def _shared_length(one: Prompt, other: Prompt) -> int:
+    if one[: len(other)] == other:  # the usual case, and quick where they are the same objects
+        return len(other)
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((place for place, (a, b) in pairs if a is not b and a != b), len(one))
 
 
 def read_prompt(parts: list[Any], previous: Prompt, source: Source) -> Prompt:

@@ -82,9 +82,8 @@ class Replay:
                 yield event
 
     def run(self, *, alive: bool = False) -> Run:
-        for _ in self.events():
-            pass
-        return self._run(alive=alive)
+        *_, last = self.events()
+        return last.run if isinstance(last, RunFinished) else self._run(alive=alive)
 
     def _apply(self, kind: str, number: int, body: Any, header: dict[str, Any]) -> Event | None:
         source = self._source

@@ -100,9 +100,9 @@ def require_whole_arguments(call: ToolCall) -> None:
 
 
 def _is_json_scalar(value: Any) -> bool:
-    return (
-        value is None or type(value) in (str, bool) or (type(value) is int and abs(value) < 2**53)
-    )
+    if type(value) in (int, float):
+        return bool(abs(value) < 2**53)  # false for NaN too
+    return value is None or type(value) in (str, bool)
 
 
 def _least_size(value: Any) -> int:

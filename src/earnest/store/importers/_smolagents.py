@@ -1,7 +1,7 @@
 """The JSON that smolagents' users save: messages, `get_full_steps()` and `RunResult.dict()`."""
 
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -38,7 +38,8 @@ def convert_record(record: Any) -> list[Run]:
     else:
         memory = msgspec.convert(parts, list[MemoryStep])
     timed = any(step.timing.start_time for step in memory)
-    salt = None if timed else (facts.model, facts.timing.start_time, sorted(facts.labels.items()))
+    # Steps' own times tell runs apart, and are the same however the run was saved.
+    salt = None if timed else {key: value for key, value in wrapper.items() if value is not parts}
     return convert_memory(memory, facts, salt)
 
 
@@ -49,7 +50,7 @@ def _facts(wrapper: dict[str, Any]) -> Facts:
     tokens = first("token_usage", "token_counts")
     if isinstance(tokens, dict):
         tokens = {f"{key.removesuffix('_tokens')}_tokens": count for key, count in tokens.items()}
-    counts = msgspec.convert(tokens, TokenUsage | None)
+    counts = msgspec.convert(tokens, TokenUsage | None, strict=False)
     error, max_steps = first("agent_error"), first("max_steps")
     return Facts(
         model=str(first("model_id", "model") or ""),
@@ -57,7 +58,7 @@ def _facts(wrapper: dict[str, Any]) -> Facts:
         error=str(error) if error else None,
         max_steps=max_steps if type(max_steps) is int and max_steps > 0 else None,
         tokens=counts if counts != TokenUsage() else None,
-        timing=msgspec.convert(first("timing") or _timing(wrapper), Timing),
+        timing=msgspec.convert(first("timing") or _timing(wrapper), Timing, strict=False),
         labels={
             key: value
             for key, value in wrapper.items()
@@ -66,15 +67,16 @@ def _facts(wrapper: dict[str, Any]) -> Facts:
     )
 
 
-def _timing(wrapper: dict[str, Any]) -> dict[str, Any]:
-    times = {key: wrapper.get(key) for key in ("start_time", "end_time")}
-    is_absolute = any(isinstance(value, int | float) for value in times.values())
-    for key, value in times.items():
-        if isinstance(value, str):
-            times[key] = None
-            with suppress(ValueError, OverflowError):
-                moment = datetime.fromisoformat(value)
-                # Beside an exact time, one in an unknown zone would give a duration hours off.
-                if moment.tzinfo or not is_absolute:
-                    times[key] = moment.timestamp()
-    return times
+def _timing(wrapper: dict[str, Any]) -> dict[str, float]:
+    times = {key: _moment(wrapper.get(key)) for key in ("start_time", "end_time")}
+    # Beside an exact time, one in an unknown zone would give a duration that is hours off.
+    exact = {key: time.timestamp() for key, time in times.items() if time and time.tzinfo}
+    return exact or {key: time.timestamp() for key, time in times.items() if time}
+
+
+def _moment(value: Any) -> datetime | None:
+    with suppress(TypeError, ValueError, OverflowError, OSError):
+        return datetime.fromtimestamp(float(value), UTC)
+    with suppress(TypeError, ValueError):
+        return datetime.fromisoformat(value)
+    return None

@@ -47,7 +47,7 @@ class Facts:
 
 
 def content_id(*content: object) -> str:
-    return hashlib.sha256(json.dumps(content, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def convert_memory(memory: Sequence[MemoryStep], facts: Facts, salt: object = None) -> list[Run]:

@@ -23,8 +23,6 @@ from earnest.core._scope import Scope
 if TYPE_CHECKING:
     from earnest.store import Store
 
-_SNAPSHOT_WAIT_SECONDS = 2.0
-
 current_run: ContextVar["ActiveRun | None"] = ContextVar("earnest_run", default=None)
 
 
@@ -103,7 +101,7 @@ class ActiveRun:
         # A crash in a tool should not cost the variables of the steps before it.
         if self.workspace.snapshots and self._awaited_snapshot_for != number:
             self._awaited_snapshot_for = number
-            self.workspace.snapshots.flush(_SNAPSHOT_WAIT_SECONDS, self.scope)
+            self.workspace.snapshots.flush_if_quick(self.scope)
         self.scope.check()
         self.calling_sub_agent = call.name in self.agent._sub_agents
         self.record(ToolCallStarted, step=number, call=call)

@@ -98,6 +98,8 @@ def _finish(run: ActiveRun, ending: Ending) -> Run:
     except EarnestError as error:
         result = replace(result, warnings=(*result.warnings, f"The end was not stored. {error}"))
         run.journal.apply(RunFinished(run=result, **header))
+    if not (run.parent and run.parent.scope is run.scope):
+        run.scope.cancel()  # no sub-agent outlives its caller, even one whose call timed out
     if run.parent and answered:
         run.parent.warnings += [f"Sub-agent `{run.agent.name}`: {text}" for text in result.warnings]
     return result

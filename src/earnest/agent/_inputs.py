@@ -60,7 +60,7 @@ def read_task(text: str, options: RunOptions) -> Task:
         raise UsageError("The values of `labels` must be text.")
     return Task(
         text=text,
-        files=tuple(map(_existing, _items("files", options.get("files")))),
+        files=tuple(map(existing_path, _items("files", options.get("files")))),
         variables=_mapping("variables", options.get("variables")),
         images=tuple(map(_image, _items("images", options.get("images")))),
         rules=AnswerRules(options.get("output_type"), options.get("checks") or ()),
@@ -105,7 +105,7 @@ def _mapping(name: str, given: Any) -> dict[str, Any]:
     return dict(given)
 
 
-def _existing(file: object) -> Path:
+def existing_path(file: object) -> Path:
     if not isinstance(file, str | os.PathLike):
         raise UsageError(f"A file is given by its path, not as {type(file).__name__}.")
     path = Path(file).expanduser()
@@ -119,7 +119,7 @@ def _image(given: Any) -> Image:
     if isinstance(given, str | os.PathLike):
         label = f"The image {os.fspath(given)}"
         try:
-            with _existing(given).open("rb") as file:
+            with existing_path(given).open("rb") as file:
                 data = file.read(_LARGEST_IMAGE + 1)
         except OSError as error:
             raise UsageError(f"{label} cannot be read: {error.strerror}.") from None

@@ -111,15 +111,17 @@ def _carry_out(run: ActiveRun, decision: _Decision) -> str:
     if approved is None:
         approver = options.approver
         assert approver
-        approved = run.scope.resolve(lambda: approver(call)) is True
+        approved = bool(run.scope.resolve(lambda: approver(call)))
     if not approved:
         refused = replace(call, status=CallStatus.REFUSED)
         run.record(ToolCallFinished, step=step, call=refused)
         return call_outcome(refused)
     variable = result_variable(call, taken=run.workspace.backend.variables())
     made = run.workspace.backend.call(call, variable, options)
-    bound = f" Its result is in the variable `{variable}`." if made.status is CallStatus.OK else ""
-    return f"Approved: {call_outcome(made)}{bound}"
+    outcome = f"Approved: {call_outcome(made)}"
+    if made.status is not CallStatus.OK:
+        return outcome
+    return f"{outcome} {made.error or f'Its result is in the variable `{variable}`.'}"
 
 
 def _claim_stored(store: "StoreJournal", reference: str, budget: Budget | None) -> Paused:

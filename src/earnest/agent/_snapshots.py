@@ -12,6 +12,7 @@ from earnest.core._scope import Scope
 logger = logging.getLogger("earnest")
 
 _REST_SECONDS = 0.05
+_QUICK_SECONDS = 1.0
 
 
 class Snapshots:
@@ -27,6 +28,7 @@ class Snapshots:
         self._run_id = ""
         self._requested = self._done = self._awaited = 0
         self._closed = False
+        self._is_quick = True
         self._thread = threading.Thread(target=self._work, name="earnest-snapshot", daemon=True)
         self._thread.start()
 
@@ -36,6 +38,11 @@ class Snapshots:
             self._requested += 1
             if self._requested == self._done + 1:
                 self._changed.notify_all()
+
+    def flush_if_quick(self, scope: Scope) -> None:
+        """As `flush`, but a state that has proved slow to save holds nothing up."""
+        if self._is_quick and not self.flush(_QUICK_SECONDS, scope):
+            self._is_quick = False
 
     def flush(self, timeout: float, scope: Scope) -> bool:
         """Wait until the latest state has had its turn, or `scope` is cancelled."""
@@ -65,11 +72,12 @@ class Snapshots:
                 run_id, requested = self._run_id, self._requested
             started = time.monotonic()
             self._take(run_id)
+            took = time.monotonic() - started
             with self._changed:
-                self._done = requested
+                self._done, self._is_quick = requested, took < _QUICK_SECONDS / 2
                 self._changed.notify_all()
                 # Resting keeps snapshots to half of one core, unless someone waits for one.
-                rest = max(_REST_SECONDS, time.monotonic() - started)
+                rest = max(_REST_SECONDS, took)
                 self._changed.wait_for(lambda: self._closed or self._awaited > self._done, rest)
 
     def _take(self, run_id: str) -> None:

@@ -38,10 +38,11 @@ def chat(
 
     The budget is for each turn. Ctrl-C stops a turn, and Ctrl-D or /exit ends the chat.
     """
+    from earnest.agent._inputs import existing_path
     from earnest.cli._live import watched
     from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
 
-    out, files = prepare_folder(out), [file.absolute() for file in files or ()]
+    out, files = prepare_folder(out), [existing_path(file) for file in files or ()]
     options = shared.AgentOptions(
         agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
     )

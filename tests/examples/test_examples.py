@@ -1,0 +1,103 @@
+import contextlib
+import json
+import socket
+import threading
+from decimal import Decimal
+
+import httpx
+import pytest
+import uvicorn
+
+from earnest import CodeAgent, Store
+from examples import analyst, manager, support, web
+from tests.agent.helpers import scripted, seen, told, wait_until
+
+TOTALS = """\
+import pandas as pd
+sales = pd.read_csv("sales.csv", sep=";", decimal=",", thousands=".")
+table = sales.groupby("region", as_index=False)["revenue"].sum()
+table = table.merge(pd.read_excel("targets.xlsx"))
+table.plot.bar(x="region").figure.savefig("chart.png")
+final_answer(table)"""
+
+
+def test_analyst(tmp_path):
+    model = scripted(
+        "print(open('sales.csv').read()[:60])",
+        TOTALS,
+        "final_answer(table.assign(share_of_target=table.revenue / table.target))",
+    )
+    table = analyst.main(tmp_path, model)
+    assert "date;region;revenue" in told(model, 1)
+    assert "not those that the task names" in told(model, 2)
+    assert table["revenue"].tolist() == [2000, 1500, 2400]
+    assert table["share_of_target"].tolist() == [0.8, 1.5, 1]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("allowed", "refunded"), [(True, 89), (False, 0)])
+def test_support(allowed, refunded):
+    model = scripted(
+        "kettle, mug = find_orders('Ada')\nprint(refund(mug.id, 2))",
+        "refund(kettle.id, kettle.paid)",
+        "final_answer(f'About your {kettle.item}.')",
+    )
+    shop, asked = support.Shop(), []
+    with contextlib.closing(shop.database):
+        run = support.handle("Refund.", shop, lambda call: asked.append(call) or allowed, model)
+        assert [order.refunded for order in shop.find_orders("Ada")] == [refunded, 2]
+    assert run.answer == "About your kettle."
+    assert [call.arguments for call in asked] == [{"order_id": 1, "amount": Decimal(89)}]
+    assert ("Refunded 89 on order 1." if allowed else "refused") in seen(model)
+
+
+def test_manager(capsys):
+    spread = (
+        "import statistics as s\n"
+        "final_answer({'median': s.median(times), 'p95': s.quantiles(times, n=20)[-1]})"
+    )
+    model = scripted(
+        "p95 = {name: statistician('Describe `times`.', {'times': times}).p95\n"
+        "       for name, times in response_times().items()}",
+        spread,
+        spread,
+        "worst = max(p95, key=p95.get)\nfinal_answer(f'{worst}: {p95[worst]:g} ms')",
+    )
+    run = manager.main(model)
+    assert run.answer == "checkout: 900 ms"
+    assert run.usage.requests == 4
+    assert capsys.readouterr().out.count("\n    step 1") == 1
+
+
+@contextlib.contextmanager
+def serving(agent):
+    server = uvicorn.Server(uvicorn.Config(web.create_app(agent), log_level="error", ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        try:
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def test_web_streams_a_run():
+    with serving(CodeAgent(scripted("x = 6 * 7\nx", "final_answer(x)"))) as client:
+        assert client.post("/ask", json=[1]).status_code == 400
+        lines = client.post("/ask", json={"task": "Multiply."}).text.split("\n\n")
+    messages = [json.loads(line.removeprefix("data: ")) for line in lines if line]
+    assert messages[0]["type"] == "token"
+    assert [m["code"] for m in messages if m["type"] == "step"][-1] == "final_answer(x)"
+    assert messages[-1] == {"type": "answer", "answer": 42, "warnings": []}
+
+
+def test_web_cancels_the_run_of_a_client_that_leaves(tmp_path):
+    path = tmp_path / "runs.db"
+    with serving(CodeAgent(scripted("while True: pass"), store=path)) as client:
+        with client.stream("POST", "/ask", json={"task": "Spin."}) as response:
+            next(response.iter_lines())
+        with Store(path) as store:
+            wait_until(lambda: store.get("last").status == "cancelled")

@@ -195,6 +195,6 @@ def _cost(usage: Usage, seconds: float, remark: str) -> str:
         remark,
         about + counted(usage.total_tokens, "token") if usage.total_tokens else "",
         f"${usage.usd:.4f}" if usage.usd else "",
-        f"{seconds:.2f} s" if seconds > 0 else "",
+        f"{seconds:.2f} s" if seconds >= 0.005 else "",
     )
     return f" ({', '.join(filter(None, parts))})" if any(parts) else ""

@@ -1,0 +1,112 @@
+"""Listing and calling one server's tools."""
+
+import asyncio
+from typing import Any
+
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp_types import CallToolResult
+
+from earnest.integrations.mcp._config import Server
+from earnest.integrations.mcp._errors import MCPServerError, MCPToolError
+from earnest.integrations.mcp._link import Link
+
+_MOST_TOOLS = 50_000
+_UNKNOWN = "The call may or may not have taken effect."
+
+
+class Connection:
+    """Use it from one event loop. A server that stops is started again by the next call."""
+
+    def __init__(self, server: Server, start_timeout: float) -> None:
+        self.server = server
+        self._start_timeout = start_timeout
+        self._title = f"The MCP server `{server.name}`"
+        self._link: Link | None = None
+        self._closed = False
+
+    async def list_tools(self) -> list[dict[str, Any]]:
+        """Every page of `tools/list`. Raises `MCPServerError`."""
+        link, client = await self._open()
+        if client.server_capabilities.tools is None:
+            return []
+        limit = asyncio.timeout(self._start_timeout)
+        try:
+            async with limit:
+                entries = await _all_pages(client)
+        except Exception as error:
+            why = self._too_late() if limit.expired() else link.explain(error)
+            raise MCPServerError(
+                f"{self._title} did not list its tools: {why}{link.stderr_tail()}"
+            ) from None
+        return [entry for entry in entries if self.server.offers(entry["name"])]
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], timeout: float | None
+    ) -> CallToolResult:
+        """Raises `MCPServerError`, `MCPToolError` or `TimeoutError`. Never retries."""
+        link, client = await self._open()
+        limit = asyncio.timeout(timeout)
+        try:
+            async with limit:
+                return await client.call_tool(name, arguments)
+        except Exception as error:
+            if limit.expired():
+                raise TimeoutError(
+                    f"{self._title} did not answer `{name}` within {timeout:g} s. {_UNKNOWN}"
+                ) from None
+            why = link.explain(error)
+            if not (
+                link.is_lost or isinstance(error, ConnectionClosedError | SessionNotFoundError)
+            ):
+                raise MCPToolError(f"{self._title} failed on `{name}`: {why}") from None
+        await link.close()
+        self._require_open()
+        raise MCPServerError(
+            f"{self._title} was lost while calling `{name}`: {why} {_UNKNOWN} The next call "
+            f"connects afresh, without the state of this session.{link.stderr_tail()}"
+        )
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._link:
+            await self._link.close()
+
+    async def _open(self) -> tuple[Link, Client]:
+        self._require_open()
+        if self._link is None or self._link.is_lost:
+            self._link = Link(self.server)
+        link, limit = self._link, asyncio.timeout(self._start_timeout)
+        try:
+            async with limit:
+                return link, await link.client()
+        except Exception as error:
+            why = self._too_late() if limit.expired() else link.explain(error)
+        await link.close()
+        what = "did not start" if self.server.command else "cannot be used"
+        raise MCPServerError(f"{self._title} {what}: {why}{link.stderr_tail()}")
+
+    def _too_late(self) -> str:
+        return f"it gave no answer within {self._start_timeout:g} s."
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise MCPServerError(f"{self._title} is closed, as its `with` block has ended.")
+
+
+async def _all_pages(client: Client) -> list[dict[str, Any]]:
+    entries: list[dict[str, Any]] = []
+    cursor: str | None = None
+    cursors = set()
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        entries += [
+            t.model_dump(mode="json", by_alias=True, exclude_unset=True) for t in page.tools
+        ]
+        if not (cursor := page.next_cursor):
+            return entries
+        if cursor in cursors:
+            raise ValueError("its pages go round in a circle")
+        if len(entries) > _MOST_TOOLS:
+            raise ValueError(f"it has more than {_MOST_TOOLS:,}")
+        cursors.add(cursor)

@@ -1,0 +1,153 @@
+"""One connection to one server, and the true reason when it fails."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx2
+from mcp import Client, StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import Implementation
+
+from earnest import __version__
+from earnest.core._text import inert, shorten
+from earnest.integrations.mcp._config import Server
+
+_LARGEST_EVENT = 64 * 2**20  # the SDK's own limit is less than one screenshot
+_LARGEST_LOG = 2**20
+_LOG_TAIL = 8_192
+_SHORTEST_SECRET = 8
+
+# Without a handler, each banner that a server prints would reach the terminal as a traceback.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
+
+
+class Link:
+    """The SDK's client must be entered and left by one task, so a task here holds it open."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._stderr = tempfile.TemporaryFile("a+")  # noqa: SIM115
+        self._last_words = ""
+        self._refusal = ""
+        self._closing = asyncio.Event()
+        self._opened: asyncio.Future[Client] = asyncio.get_running_loop().create_future()
+        self._holder = asyncio.create_task(self._hold())
+
+    @property
+    def is_lost(self) -> bool:
+        return self._closing.is_set()
+
+    async def client(self) -> Client:
+        """Raises whatever kept the connection from opening."""
+        if not self._stderr.closed and os.fstat(self._stderr.fileno()).st_size > _LARGEST_LOG:
+            self._stderr.truncate(0)
+        return await asyncio.shield(self._opened)
+
+    async def close(self) -> None:
+        if not self._closing.is_set() and not self._opened.done():
+            self._holder.cancel()
+        self._closing.set()
+        await asyncio.wait([self._holder])
+
+    def explain(self, error: BaseException) -> str:
+        """What `error` means for this server, as a sentence that holds none of its keys."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, ConnectionClosedError) and error.__cause__:
+            error = error.__cause__
+        if self._refusal:
+            reason = f"it answered {self._refusal}"
+        elif isinstance(error, httpx2.HTTPStatusError):
+            reason = f"it answered {_status(error.response)}"
+        elif isinstance(error, ConnectionClosedError):
+            reason = "it exited" if self._server.command else "it closed the connection"
+        elif isinstance(error, OSError) and error.strerror and self._server.command:
+            reason = f"cannot run `{self._server.command[0]}`: {error.strerror}"
+        elif isinstance(error, httpx2.RequestError):
+            reason = f"the connection failed ({type(error).__name__}: {error})"
+        else:
+            reason = str(error) or type(error).__name__
+        return shorten(self._redacted(reason), 500).removesuffix(".") + "."
+
+    def stderr_tail(self) -> str:
+        lines = self._redacted(self._read_stderr()).strip().splitlines()[-8:]
+        shown = "".join(f"\n  {inert(line[:300])}" for line in lines)
+        return f" Its stderr ended:{shown}" if shown else ""
+
+    def _read_stderr(self) -> str:
+        if self._stderr.closed:
+            return self._last_words
+        size = os.fstat(self._stderr.fileno()).st_size
+        tail = os.pread(self._stderr.fileno(), _LOG_TAIL, max(size - _LOG_TAIL, 0))
+        return tail.decode(errors="replace")
+
+    def _redacted(self, text: str) -> str:
+        server = self._server
+        given = [*server.env.values(), *server.headers.values()]
+        given += [value.rpartition(" ")[2] for value in server.headers.values()]
+        given += re.findall(r"[=:]([^/&@]+)(?=[&@]|$)", server.url)
+        for secret in sorted(given, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, "[redacted]")
+        return text
+
+    async def _hold(self) -> None:
+        us = Implementation(name="earnest", version=__version__)
+        failure: Exception = ConnectionError("it was closed while it was starting")
+        try:
+            async with Client(self._transport(), client_info=us, cache=None) as client:
+                self._opened.set_result(client)
+                await self._closing.wait()
+        except Exception as error:  # once open, calls in flight get their own error from the SDK
+            failure = error
+        finally:
+            self._closing.set()
+            self._last_words = self._read_stderr()
+            self._stderr.close()
+            if not self._opened.done():
+                self._opened.set_exception(failure)
+                self._opened.exception()  # or asyncio logs it when nobody is waiting
+
+    @contextlib.asynccontextmanager
+    async def _transport(self) -> AsyncIterator[Any]:
+        server = self._server
+        async with contextlib.AsyncExitStack() as stack:
+            if server.transport == "stdio":
+                program, *arguments = server.command
+                parameters = StdioServerParameters(
+                    command=program, args=arguments, env=server.env, cwd=server.cwd
+                )
+                streams = stdio_client(parameters, errlog=self._stderr)
+            elif server.transport == "sse":
+                streams = sse_client(server.url, server.headers, max_sse_event_size=_LARGEST_EVENT)
+            else:
+                http = httpx2.AsyncClient(
+                    headers=server.headers,
+                    timeout=httpx2.Timeout(30, read=None),  # each call has its own limit
+                    event_hooks={"response": [self._note_status]},
+                )
+                streams = streamable_http_client(
+                    server.url,
+                    http_client=await stack.enter_async_context(http),
+                    max_sse_event_size=_LARGEST_EVENT,
+                    keep_open_on_network_error=True,
+                )
+            yield await stack.enter_async_context(streams)
+
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK reports a 401 and a 502 in the same words. A 400 has words of its own."""
+        if response.request.method == "POST":
+            self._refusal = _status(response) if response.status_code > 400 else ""
+
+
+def _status(response: httpx2.Response) -> str:
+    return f"HTTP {response.status_code} {response.reason_phrase}".strip()

@@ -1,0 +1,32 @@
+"""An MCP server of the 2025 protocol with no SDK. It starts at once and plays the given script.
+
+The script is a JSON file: `tools` is listed two to a page, and `results` holds a result by tool.
+A tool with no result there returns its own name and arguments.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+script = json.loads(Path(sys.argv[1]).read_text())
+print("Welcome! This banner is not JSON.", flush=True)
+for line in sys.stdin:
+    request = json.loads(line)
+    params = request.get("params") or {}
+    if request["method"] == "initialize":
+        about = {"name": "plain", "version": "1"}
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
+        reply = {"result": result | {"serverInfo": about}}
+    elif request["method"] == "tools/list":
+        start = int(params.get("cursor", 0))
+        reply = {"result": {"tools": script["tools"][start : start + 2]}}
+        if script.get("endless") or start + 2 < len(script["tools"]):
+            reply["result"]["nextCursor"] = "0" if script.get("endless") else str(start + 2)
+    elif request["method"] == "tools/call":
+        called = {"name": params["name"], "arguments": params["arguments"]}
+        echo = {"content": [], "structuredContent": called}
+        reply = {"result": script.get("results", {}).get(params["name"], echo)}
+    else:
+        reply = {"error": {"code": -32601, "message": "Method not found"}}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)

@@ -11,8 +11,12 @@ _LARGEST_BYTES = 900_000_000
 GRAMMAR = r"```python\n([^`\n]{1,200}\n){1,8}```"
 
 _EXAMPLES = (
-    ("What is -17 + 25?", "final_answer(-17 + 25)"),
-    ("Reverse the text 'harbour'.", "final_answer('harbour'[::-1])"),
+    # Without one like this, the number in a budget notice ends up in the code.
+    (
+        "What is -17 + 25?\n\nBudget left: 2 steps. Keep the last step for final_answer.",
+        "final_answer(-17 + 25)",
+    ),
+    ("Name the largest planet.", "final_answer('Jupiter')"),
     ("What is (910 - 70) / 14?", "final_answer((910 - 70) / 14)"),
 )
 

@@ -11,8 +11,7 @@ from smolagents import AgentGenerationError, ToolCallingAgent
 from earnest import Budget, Store
 from earnest.store import Omitted
 from earnest.store.importers import BadRecord, import_file, read_runs
-from earnest.store.importers._smolagents_prompt import tools_in
-from earnest.store.importers._smolagents_steps import step_from_dict
+from earnest.store.importers._smolagents import convert_record
 from tests.store import smol
 from tests.store.smol import code
 
@@ -192,11 +191,11 @@ def test_steps_saved_one_to_a_line(troubled, read):
     assert run.id == read(troubled["steps"])[0].id
 
 
-def live_step(source):
-    steps = []
-    agent = smol.agent(code(source), code("final_answer(0)"), step_callbacks=[steps.append])
+def imported_step(source):
+    agent = smol.agent(code(source), code("final_answer(0)"))
     agent.run("Go.")
-    return step_from_dict(steps[0].dict(), tools_in(agent.system_prompt))
+    (run,) = convert_record(agent.memory.get_full_steps())
+    return run.steps[0]
 
 
 @pytest.mark.parametrize(
@@ -215,15 +214,17 @@ def live_step(source):
     ],
 )
 def test_a_tool_is_blamed_only_for_its_own_exceptions(source, kind, exception):
-    failure = live_step(source).result.failure
+    failure = imported_step(source).result.failure
     assert (failure.kind, failure.type) == (kind, exception)
 
 
 def test_an_argument_that_the_log_cannot_give_is_marked():
-    (call,) = live_step("q = 'down'\nsearch(q)").result.calls
+    (call,) = imported_step("q = 'down'\nsearch(q)").result.calls
     assert call.arguments == {"query": Omitted("q", "the log has only its source")}
 
 
 def test_different_missing_names_are_different_causes():
-    first, second, other = (live_step(s).result.failure for s in ("wiki(1)", "wiki(2)", "bing(1)"))
+    first, second, other = (
+        imported_step(s).result.failure for s in ("wiki(1)", "wiki(2)", "bing(1)")
+    )
     assert first.fingerprint == second.fingerprint != other.fingerprint

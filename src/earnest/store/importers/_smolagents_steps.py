@@ -1,10 +1,7 @@
 """One smolagents action step as a `Step`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
-
-import msgspec
 
 from earnest.core._messages import Usage
 from earnest.core._results import StepResult, ToolCall
@@ -20,23 +17,16 @@ _LOGS, _LAST_OUTPUT = "Execution logs:\n", "Last output from code snippet:\n"
 _CHARACTERS_PER_TOKEN = 4
 
 
-def step_from_dict(
-    step: Mapping[str, Any], tools: Sequence[ToolSpec] = (), earlier: Sequence[Step] = ()
-) -> Step:
-    """Convert `ActionStep.dict()`, as the step after `earlier`. Raises `ValueError`.
-
-    Without `tools`, an exception from a tool cannot be told from one in the code.
-    """
-    return convert_step(msgspec.convert(step, MemoryStep), tools, earlier)
-
-
 def convert_step(
     step: MemoryStep,
     tools: Sequence[ToolSpec],
     earlier: Sequence[Step],
     calls: tuple[ToolCall, ...] = (),
 ) -> Step:
-    """`calls` are the step's tool calls, where the log records them."""
+    """The step after `earlier`. `calls` are its tool calls, where the log records them.
+
+    With neither those nor `tools`, a tool's exception cannot be told from the code's own.
+    """
     number, code, error = len(earlier) + 1, code_of(step), step.error
     result = None
     if code is not None:

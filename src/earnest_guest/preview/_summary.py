@@ -10,6 +10,7 @@ from typing import Any
 
 _WIDTH = 100
 _SAMPLE = 1_000
+_VAR_POSITIONAL, _VAR_KEYWORD, _COROUTINE = 0x04, 0x08, 0x80  # `inspect` is slow to import
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 # Types whose repr is the standard library's or a data library's, and holds no other value's.
 _SHORT_REPRS = {
@@ -77,15 +78,24 @@ def _describe(value: Any) -> str:
         return f"{name} {value}"
     if is_exactly(value, "datetime", "datetime", "time"):
         return f"{name} {value.replace(tzinfo=None)}"  # a zone may be the user's own class
-    if kind is range or is_exactly(value, "fractions", "Fraction"):
-        return repr(value)
+    if kind is range:
+        return _repr_if_small(value, value.start, value.stop, value.step)
+    if is_exactly(value, "fractions", "Fraction"):
+        return _repr_if_small(value, *value.as_integer_ratio())
     if issubclass(kind, dict):
         return _describe_dict(value)
     for base in _SEQUENCES:
         if issubclass(kind, base):
             size = base.__len__(value)
-            return f"{name} of {size:,}{_kinds(base.__iter__(value))}" if size else f"empty {name}"
+            spread = kind is list or kind is tuple  # sample all along it where that is cheap
+            items = value[:: -(size // _SAMPLE + 1)][::-1] if spread else base.__iter__(value)
+            return f"{name} of {size:,}{_kinds(items)}" if size else f"empty {name}"
     return _describe_code(value) or _describe_data(value) or name
+
+
+def _repr_if_small(value: object, *integers: int) -> str:
+    largest = max(map(abs, integers))
+    return repr(value) if largest < 10**40 else f"{type_name(value)} with {digits(largest)}"
 
 
 def _describe_dict(value: dict[Any, Any]) -> str:
@@ -122,7 +132,7 @@ def _describe_code(value: Any) -> str | None:
         name = vars(value).get("__name__")
         return f"module {name}" if type(name) is str else None
     if kind is types.FunctionType:
-        prefix = "async " if value.__code__.co_flags & 0x80 else ""
+        prefix = "async " if value.__code__.co_flags & _COROUTINE else ""
         return f"{prefix}function {value.__name__}({_parameters(value.__code__)})"
     if kind is types.BuiltinFunctionType:
         return f"function {value.__name__}"
@@ -138,12 +148,12 @@ def _parameters(code: types.CodeType) -> str:
     named = code.co_argcount + code.co_kwonlyargcount
     starred = iter(code.co_varnames[named:])
     names = list(code.co_varnames[: code.co_argcount])
-    if code.co_flags & 0x04:
+    if code.co_flags & _VAR_POSITIONAL:
         names.append(f"*{next(starred)}")
     elif code.co_kwonlyargcount:
         names.append("*")
     names += code.co_varnames[code.co_argcount : named]
-    if code.co_flags & 0x08:
+    if code.co_flags & _VAR_KEYWORD:
         names.append(f"**{next(starred)}")
     return ", ".join(names)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from earnest_guest.values._context import Context
-from earnest_guest.values._format import Node, Tag, TooLarge, builds, require
+from earnest_guest.values._format import Node, Tag, TooLarge, builds, check_size, require
 from earnest_guest.values._keys import make_dict
 
 # Division and gcd take quadratic time, so the ints of a range or Fraction are bounded.
@@ -38,6 +38,12 @@ def _split_int(value: int) -> Node:
     return Node(Tag.BIG_INT, buffer=value.to_bytes(size, "little", signed=True))
 
 
+def _split_bytearray(value: bytearray) -> Node:
+    check_size(len(value))
+    # A copy, since a bytearray cannot be resized while a view of it is alive.
+    return Node(Tag.BYTEARRAY, buffer=bytes(value))
+
+
 def _split_default_dict(value: defaultdict[Any, Any]) -> Node:
     names = (name for name, factory in _FACTORIES.items() if factory is value.default_factory)
     return Node(Tag.DEFAULT_DICT, (dict(value), next(names, None)))
@@ -51,8 +57,7 @@ SPLITTERS: dict[type, Callable[[Any], Node]] = {
     int: _split_int,
     str: lambda value: Node(Tag.SURROGATE_STR, buffer=value.encode(errors="surrogatepass")),
     bytes: lambda value: Node(Tag.BYTES, buffer=value),
-    # A copy, since a bytearray cannot be resized while a view of it is alive.
-    bytearray: lambda value: Node(Tag.BYTEARRAY, buffer=bytes(value)),
+    bytearray: _split_bytearray,
     complex: lambda value: Node(Tag.COMPLEX, (value.real, value.imag)),
     range: lambda value: split_operands(Tag.RANGE, value.start, value.stop, value.step),
     Counter: lambda value: Node(Tag.COUNTER, (dict(value),)),

@@ -27,7 +27,7 @@ from earnest_guest.values._format import (
 )
 from earnest_guest.values._keys import FEW_KEYS, make_dict, set_members
 
-_unpack = msgspec.msgpack.Decoder(list[None | bool | int | float | str]).decode
+_unpack = msgspec.msgpack.Decoder(list[bool | int | float | str | None]).decode
 _only_scalars = SCALAR_TYPES.issuperset
 _LIST, _TUPLE, _DICT, _SET, _FROZENSET = map(
     int, (Tag.LIST, Tag.TUPLE, Tag.DICT, Tag.SET, Tag.FROZENSET)

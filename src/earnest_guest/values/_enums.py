@@ -113,18 +113,18 @@ def _require_flags(*values: object) -> None:
 def _stand_in(fields: tuple[Any, ...], key: bytes) -> Any:
     definition = _Definition(*fields)
 
-    def make() -> type:
+    def make() -> object:
         bases = _BASES[definition.base]
         namespace = _StandInType.__prepare__(definition.name, bases)
         namespace["__reduce_ex__"] = _reduce_member
         for name, value in definition.members.items():
             namespace[name] = value
         # The original may have allowed bits that have no name.
-        options = {"boundary": enum.KEEP} if definition.base == "Flag" else {}
+        options: dict[str, Any] = {"boundary": enum.KEEP} if definition.base == "Flag" else {}
         made: Any = _StandInType(definition.name, bases, namespace, **options)
         require(list(made.__members__) == list(definition.members), "An enum's names are reserved.")
         _described[made] = fields, key
-        return made  # type: ignore[no-any-return]
+        return made
 
     return _stand_ins.get(key, make, (_stand_in, (fields, key)), size=len(key))
 

@@ -34,10 +34,12 @@ SCALAR = 0
 FLAT = 0x80
 SCALAR_TYPES = frozenset({type(None), bool, int, float, str})
 
+_BYTES_PER_VALUE = 2_000
 _BYTES_PER_ITEM = 120
 _BYTES_PER_CLASS = 16_000
 _BYTES_PER_MEMBER = 1_000
-_BYTES_PER_CHARACTER = 5  # one emoji widens a whole string, which is copied as it widens
+_BYTES_PER_HASHED_ITEM = 300  # a table that has just grown is mostly empty
+_BYTES_PER_CHARACTER = 7  # one emoji widens a whole string, which is copied as it widens
 
 Part = bytes | bytearray | memoryview
 
@@ -74,7 +76,7 @@ class Tag(IntEnum):
     BYTES = 6, "_builtins", 4, 1
     BYTEARRAY = 7, "_builtins", 4, 1
     BIG_INT = 8, "_builtins", 4, 3
-    SURROGATE_STR = 9, "_builtins", 4, _BYTES_PER_CHARACTER + 2
+    SURROGATE_STR = 9, "_builtins", 4, _BYTES_PER_CHARACTER + 1
     COMPLEX = 10, "_builtins", 4
     RANGE = 11, "_builtins", 6
     DICT_VIEW = 12, "_builtins", 6
@@ -103,23 +105,23 @@ class Tag(IntEnum):
     SERIES = 61, "_pandas", 255
     INDEX = 62, "_pandas", 255
     RANGE_INDEX = 63, "_pandas", 100
-    MULTI_INDEX = 64, "_pandas", 255, 9
+    MULTI_INDEX = 64, "_pandas", 255, 2
     PANDAS_SCALAR = 65, "_pandas_scalars", 20
     DATE_OFFSET = 66, "_pandas_scalars", 100
     MASKED_ARRAY = 67, "_pandas_arrays", 100
     STRING_ARRAY = 68, "_pandas_arrays", 200
-    CATEGORICAL = 69, "_pandas_arrays", 255, 9
+    CATEGORICAL = 69, "_pandas_arrays", 255, 2
     TIME_ARRAY = 70, "_pandas_arrays", 255, 3
     PERIOD_ARRAY = 71, "_pandas_arrays", 200
     INTERVAL_ARRAY = 72, "_pandas_arrays", 255, 3
     ARROW_BACKED_ARRAY = 73, "_pandas_arrays", 100
     ARROW_BUFFER = 80, "_arrow", 10, 1
-    ARROW_ARRAY = 81, "_arrow", 50, 5
+    ARROW_ARRAY = 81, "_arrow", 50, 4
     ARROW_CHUNKS = 82, "_arrow", 50
     ARROW_TABLE = 83, "_arrow", 100
     ARROW_TYPE = 84, "_arrow_types", 20
     ARROW_FIELD = 85, "_arrow_types", 20
-    POLARS_SERIES = 86, "_polars", 255, 6
+    POLARS_SERIES = 86, "_polars", 255, 5
     POLARS_FRAME = 87, "_polars", 255
     IMAGE = 90, "_images", 150, 10
 
@@ -130,6 +132,11 @@ BUFFERED = frozenset(
     | {Tag.ARRAY, Tag.NUMPY_SCALAR, Tag.ARROW_BUFFER, Tag.IMAGE}
 )
 _CLASS_OPS = bytes(op for op in range(256) if op % FLAT in (Tag.RECORD, Tag.NAMED_TUPLE, Tag.ENUM))
+_HASHED_OPS = bytes(
+    op
+    for op in range(256)
+    if op % FLAT in (Tag.SET, Tag.FROZENSET, Tag.ORDERED_DICT, Tag.DICT_VIEW)
+)
 OP_ITEMS = bytes(TAGS[op % FLAT].items if op % FLAT in TAGS else 0 for op in range(256))
 
 
@@ -214,11 +221,16 @@ def weight(parts: Sequence[Part]) -> int:
     """
     require(parts, "The value has no parts.")
     ops, packed, items = read_structure(parts[0])
-    total = items * _BYTES_PER_ITEM + len(packed) * _BYTES_PER_CHARACTER
-    if classes := len(ops) - len(ops.translate(None, _CLASS_OPS)):
+    total = _BYTES_PER_VALUE + len(packed) * _BYTES_PER_CHARACTER
+    total += items * (_BYTES_PER_HASHED_ITEM if _count(ops, _HASHED_OPS) else _BYTES_PER_ITEM)
+    if classes := _count(ops, _CLASS_OPS):
         total += min(classes, MAX_CLASSES) * _BYTES_PER_CLASS
         total += min(items, MAX_MEMBERS) * _BYTES_PER_MEMBER
     if len(parts) > 1:
         growth = max((TAGS[op % FLAT].growth for op in set(ops) if op % FLAT in TAGS), default=0)
         total += growth * sum(map(len, parts[1:]))
     return total
+
+
+def _count(ops: bytes, wanted: bytes) -> int:
+    return len(ops) - len(ops.translate(None, wanted))

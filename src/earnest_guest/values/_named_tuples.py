@@ -52,7 +52,7 @@ class _NamedTuple(tuple[Any, ...], metaclass=_NamedTupleType):
 
 
 _stand_ins = StandIns(_NamedTupleType)
-_originals: WeakValueDictionary[tuple[str, ...], type] = WeakValueDictionary()
+_originals: WeakValueDictionary[tuple[str, ...], Any] = WeakValueDictionary()
 
 
 def split(value: Any) -> Node:

@@ -77,6 +77,7 @@ def require_codes(codes: Any, labels: Any) -> None:
     """pandas looks codes up without checking their bounds."""
     _require_vector(codes, "i")
     require(isinstance(labels, pd.Index) and not _is_free(labels, codes), "Labels are malformed.")
+    require(len(labels) <= np.iinfo(codes.dtype).max, "Codes are too narrow for their labels.")
     in_bounds = not len(codes) or -1 <= codes.min() <= codes.max() < len(labels)
     require(in_bounds, "A code has no label.")
 

@@ -35,7 +35,7 @@ class StandIns:
         self._lock = threading.RLock()
 
     def get(
-        self, key: Hashable, make: Callable[[], type], recipe: tuple[Any, ...], size: int = 0
+        self, key: Hashable, make: Callable[[], Any], recipe: tuple[Any, ...], size: int = 0
     ) -> Any:
         """`recipe` is a function and its arguments, which find the class again in any process.
 

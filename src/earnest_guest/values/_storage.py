@@ -25,7 +25,8 @@ def loads(data: Part) -> Any:
         raise DecodeError(
             f"The stored value has format {view[0]}, and this release reads format {_VERSION}."
         )
-    parts, position = [], 1
+    parts: list[Part] = []
+    position = 1
     while position < len(view) and len(parts) <= MAX_PARTS:
         start = position + 4
         position = start + int.from_bytes(view[position:start], "little")

@@ -134,3 +134,8 @@ def test_an_enums_definition_is_sent_once():
     parts = encode(rows)
     assert parts[0].count(b"C249") == 1
     assert decode(parts) == rows
+
+
+def test_an_enum_of_dataclasses_crosses():
+    presets = enum.Enum("Preset", {"TEA": Order(1, ["tea"]), "NONE": Order(2, [])})
+    assert cross(presets.TEA) is presets.TEA

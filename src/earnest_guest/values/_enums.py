@@ -1,6 +1,7 @@
 """Enum members. Each travels with its class's definition, from which a stand-in can be made."""
 
 import enum
+from collections.abc import MappingView
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -92,9 +93,7 @@ def _checked_key(definition: _Definition) -> bytes:
         reserved = is_dunder(text) or (len(text) > 2 and text[0] == text[-1] == "_")
         require(not reserved, f"An enum's member cannot be called {text}.")
     for leaf in leaves(list(members.values())):
-        plain = type(leaf).__module__.partition(".")[0] in _VALUE_MODULES
-        plain = (plain and not hasattr(leaf, "mapping")) or isinstance(leaf, enum.Enum)
-        require(plain, f"An enum's values cannot be of type {type(leaf).__name__}.")
+        require(_is_plain(leaf), f"An enum's values cannot be of type {type(leaf).__name__}.")
     if base != "Enum":
         wanted = {"StrEnum": str, "str": str, "float": float}.get(base, int)
         require(all(isinstance(v, wanted) for v in members.values()), "An enum has mixed values.")
@@ -103,6 +102,14 @@ def _checked_key(definition: _Definition) -> bytes:
     key = dumps(tuple(definition), "The enum's definition")
     require(len(key) <= _MAX_DEFINITION_BYTES, "An enum's definition is too large.")
     return key
+
+
+def _is_plain(leaf: object) -> bool:
+    """Whether Enum can cheaply compare this with other values, as it cannot an array."""
+    if isinstance(leaf, enum.Enum) or hasattr(type(leaf), "__dataclass_fields__"):
+        return True
+    standard = type(leaf).__module__.partition(".")[0] in _VALUE_MODULES
+    return standard and not isinstance(leaf, MappingView)
 
 
 def _require_flags(*values: object) -> None:

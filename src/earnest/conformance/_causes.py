@@ -13,12 +13,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from earnest.conformance._constructs import PLAIN, constructs, is_import
+from earnest.conformance._constructs import COMMON, PLAIN, constructs, is_import, is_name
 from earnest.conformance._shrink import shrink
 from earnest.conformance._trials import Bench, Trial
 from earnest.conformance._verdicts import Verdict
 
 _PROOFS = 3
+_OWN_SHRUNK = 200
+"""So many of the user's own programs are each shrunk, whatever is known by then."""
+_BASICS = frozenset({"plain code"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,14 +105,23 @@ def _folded(cases: list[_Case]) -> list[_Case]:
 
 
 def _accounts_for(general: _Case, special: _Case) -> bool:
-    if not all(general.construct in _candidates(proof) for proof in special.proofs):
-        return False
+    """Whether `special` needs what `general` is blamed on, and fails in the same way."""
     errors = {(p.trial.actual.error_type, p.trial.actual.message) for p in general.proofs}
     actual = special.clearest.actual
-    if actual.error_type and (actual.error_type, actual.message) in errors:
-        return True
     fails_alike = actual.error_type in {error_type for error_type, _ in errors}
-    return fails_alike and general.is_proved and not special.is_proved
+    same_error = bool(actual.error_type) and (actual.error_type, actual.message) in errors
+    if general.construct in _BASICS:  # a fault there turns up everywhere
+        is_silent = fails_alike and not actual.error_type
+        return same_error or (is_silent and general.is_proved and not special.is_proved)
+    if not all(general.construct in _candidates(proof) for proof in special.proofs):
+        return False
+    if same_error:
+        return True
+    holds_a_whole_proof = all(
+        any(_candidates(smaller) <= _candidates(proof) for smaller in general.proofs)
+        for proof in special.proofs
+    )
+    return holds_a_whole_proof or (fails_alike and general.is_proved and not special.is_proved)
 
 
 def _obscurity(proof: _Sample) -> tuple[int, int, int, int]:
@@ -121,8 +133,8 @@ def _obscurity(proof: _Sample) -> tuple[int, int, int, int]:
 
 def _candidates(smallest: _Sample) -> frozenset[str]:
     """An import is there for the sake of the rest, if there is any."""
-    telling = frozenset(name for name in smallest.constructs - PLAIN if not is_import(name))
-    return telling or smallest.constructs
+    special = smallest.constructs - PLAIN
+    return frozenset(name for name in special if not is_import(name)) or special or _BASICS
 
 
 class _Pool:
@@ -130,6 +142,8 @@ class _Pool:
 
     def __init__(self, samples: Iterable[_Sample]) -> None:
         self._samples = sorted(samples, key=lambda sample: len(sample.trial.code))
+        own = [s for s in self._samples if s.trial.from_user and s.trial.verdict]
+        self._own = set(own[:_OWN_SHRUNK])
         self._used: Counter[str] = Counter()
         self._differed: Counter[str] = Counter()
         self._blamed: Counter[str] = Counter()
@@ -142,7 +156,10 @@ class _Pool:
     def rank(self, construct: str) -> tuple[float, int, str]:
         """Of two constructs with the same evidence, the longer name is the more specific."""
         blamed = self._blamed[construct]
-        score = _lower_bound(self._differed[construct] + blamed, self._used[construct] + blamed)
+        # Where there are few programs, what is usually innocent gets the benefit of the doubt.
+        presumed = 10 if construct in COMMON else 1 if is_name(construct) else 0
+        used = self._used[construct] + blamed + presumed
+        score = _lower_bound(self._differed[construct] + blamed, used)
         return score, len(construct), construct
 
     def shortest_with(self, construct: str) -> _Sample:
@@ -159,6 +176,7 @@ class _Pool:
         dropped = [
             s for s in self._samples if s.trial.verdict in verdicts and construct in s.constructs
         ]
+        dropped = [sample for sample in dropped if sample not in self._own]
         for sample in dropped:
             self._count(sample, -1)
         gone = set(dropped)

@@ -9,12 +9,19 @@ from earnest.conformance._trials import Observations, Trial
 
 # What nearly every program has, and shrinking may therefore bring in.
 PLAIN = frozenset(
-    {"any program", "assignment", "`print()`", "a variable", "a list", "a tuple", "a dict"}
+    {"plain code", "assignment", "`print()`", "a variable", "a list", "a tuple", "a dict"}
     | {f"{kind} literal" for kind in ("an int", "a str", "a float", "a bool", "a None", "a bytes")}
 )
 
+# Seldom the cause, though often needed to reach it.
+COMMON = PLAIN | {
+    "`def`", "`return`", "`class`", "`if`", "`for`", "`try`", "`with`", "unpacking", "subscript",
+    "annotated assignment", "keyword argument", "defining `__init__`", "nested function",
+    "`break`", "`continue`", "an operation that raises",
+}  # fmt: skip
+
 _NODES: dict[type[ast.AST], str] = {
-    ast.Module: "any program",
+    ast.Module: "plain code",
     ast.Assign: "assignment",
     ast.AnnAssign: "annotated assignment",
     ast.AugAssign: "augmented assignment",
@@ -77,6 +84,11 @@ def constructs(trial: Trial, seen: Observations) -> frozenset[str]:
     return frozenset(found)
 
 
+def is_name(construct: str) -> bool:
+    """Whether it is a function, module or attribute, as opposed to syntax."""
+    return re.fullmatch(r"`(import .*|.*\..*|\w+\(\))`", construct) is not None
+
+
 def is_import(construct: str) -> bool:
     return construct.startswith("`import")
 
@@ -135,7 +147,7 @@ class _Program:
                 return "a missing attribute"
             case ast.Call() if self._errors[node] == "TypeError":
                 return "a call with the wrong arguments"
-        return f"an operation that raises {self._errors[node]}"
+        return "an operation that raises"
 
     def _of_statement(self, node: ast.AST) -> Iterator[str]:
         match node:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,11 +21,16 @@ _NOT_VALUES = ("func", "type", "annotation", "returns", "bases", "decorator_list
 _SIMPLEST = {"int": ["1"], "float": ["1"], "str": ["1", "'a'", "'ab'"], "bool": ["1", "0"]}
 
 
-def edited_sources(tree: ast.Module, literals: dict[int, str]) -> Iterator[str]:
-    """Each simpler program, boldest first. `literals` are values by place in `ast.walk`."""
+def edited_sources(
+    tree: ast.Module, literals: dict[int, str], start: int
+) -> Iterator[tuple[int, str]]:
+    """Each simpler program from number `start` on, boldest first, with its number.
+
+    `literals` are the values of expressions, by their place in `ast.walk`.
+    """
     nodes = list(ast.walk(tree))
     values = {nodes[number]: literal for number, literal in literals.items()}
-    for edit in _edits(nodes, values):
+    for number, edit in itertools.islice(enumerate(_edits(nodes, values)), start, None):
         before = [(node, field, getattr(node, field)) for node, field, _ in edit]
         source = None
         _apply(edit)
@@ -32,7 +38,7 @@ def edited_sources(tree: ast.Module, literals: dict[int, str]) -> Iterator[str]:
             source = ast.unparse(tree) + "\n"
         _apply(before)
         if source:
-            yield source
+            yield number, source
 
 
 def _apply(edit: Edit) -> None:
@@ -148,6 +154,10 @@ def _fewer_parts(node: ast.AST) -> Iterator[Edit]:
             targets=[ast.Tuple() | ast.List() as target], value=ast.Tuple() | ast.List()
         ):
             together = [(target, "elts"), (node.value, "elts")]
+        case ast.While():
+            yield [(node, "test", ast.Constant(False))]
+        case ast.match_case():
+            yield [(node, "pattern", ast.MatchAs())]
         case ast.arg():
             yield [(node, "annotation", None)]
         case ast.ExceptHandler():

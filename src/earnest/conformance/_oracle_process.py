@@ -10,6 +10,7 @@ import itertools
 import json
 import math
 import os
+import re
 import resource
 import signal
 import sys
@@ -100,6 +101,8 @@ def _compare(run: _Run, source: str, variables: bool) -> dict[str, Any]:
     error = error or run.execute(compile(epilogue, "<variables>", "exec"))
     if run.output.tell() > _MAX_OUTPUT:
         return {"skipped": f"it prints over {_MAX_OUTPUT:,} characters"}
+    if _FILE in run.output.getvalue():
+        return {"skipped": "it prints its own file's name, which each executor chooses"}
     return {
         "output": run.output.getvalue(),
         "error_type": error and type(error).__name__,
@@ -172,6 +175,13 @@ def _answer(request: dict[str, Any]) -> str:
     return json.dumps({"skipped": "it runs too long"} if run.overran else reply)
 
 
+def _preload(source: str) -> None:
+    for name in re.findall(r"(?m)^(?:import|from) (\w+)", source):
+        if name in sys.stdlib_module_names and name not in ("antigravity", "this"):
+            with contextlib.suppress(ImportError):
+                __import__(name)
+
+
 def main() -> None:
     requests, replies = open(os.dup(0)), open(os.dup(1), "w")  # noqa: SIM115
     nowhere = os.open(os.devnull, os.O_RDWR)
@@ -182,6 +192,8 @@ def main() -> None:
     print("{}", file=replies, flush=True)
     for line in requests:
         request = json.loads(line)
+        if request["preload"]:
+            _preload(request["code"])
         if not request["isolate"]:
             print(_answer(request), file=replies, flush=True)
         elif child := os.fork():

@@ -41,7 +41,7 @@ def check_writable(path: Path) -> None:
             first_line = file.readline()
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
-    if not _HEADER.startswith(first_line):
+    if first_line not in ("", _HEADER.splitlines(keepends=True)[0]):
         raise UsageError(f"{path} was not written by `earnest fuzz`. Choose another file.")
 
 

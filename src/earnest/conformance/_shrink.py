@@ -1,7 +1,6 @@
 """Cutting a program down to the few lines on which the target differs."""
 
 import ast
-import itertools
 import re
 from collections.abc import Iterator
 
@@ -29,8 +28,7 @@ def shrink(bench: Bench, trial: Trial) -> Trial:
     resume_at = 0
     while len(tried) < _MAX_ATTEMPTS:
         size = _size(trial.code)
-        sources = enumerate(edited_sources(ast.parse(trial.code), seen.literals))
-        for position, source in itertools.islice(sources, resume_at, None):
+        for position, source in edited_sources(ast.parse(trial.code), seen.literals, resume_at):
             if source in tried or _size(source) >= size:
                 continue
             tried.add(source)

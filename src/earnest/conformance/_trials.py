@@ -86,11 +86,17 @@ class Bench:
             raise Skipped("it prints a function, class or object, which the original did not")
         program = code + reply["epilogue"]
         actual = self._run_on_target(program, patient)
+        if actual.stopped == "hang" and not self._has_hung:  # or the machine was only busy
+            actual = self._run_on_target(program, patient)
+            self._has_hung = actual.stopped == "hang"
         verdict = judge(program, expected, actual)
         if verdict and from_user:
             again = self._ask(self._second_oracle, code, from_user, like, variables=variables)
             if (again["output"], again["error_type"]) != (expected.output, expected.error_type):
-                raise Skipped("CPython gives a different result each time")
+                if not reply["epilogue"]:
+                    raise Skipped("CPython gives a different result each time")
+                # Perhaps only a variable does, such as one that holds the time.
+                return self.run(code, from_user=True, variables=False, like=like, patient=patient)
         return Trial(code, reply["epilogue"], expected, actual, verdict, reply["lines"], from_user)
 
     def observe(self, trial: Trial) -> Observations:
@@ -126,6 +132,7 @@ class Bench:
             "variables": variables,
             "observe": observe,
             "isolate": from_user,  # it may patch a module or change a global setting
+            "preload": from_user and like is not None,  # or each fork would import them anew
             "max_lines": like.lines * 4 + 100 if like else _MAX_LINES,
             "cpu_seconds": _ORACLE_SECONDS if from_user else 1.0,
         }
@@ -146,7 +153,6 @@ class Bench:
         try:
             reply = self._target.ask({"code": program, "timeout": timeout}, timeout)
         except TimeoutError:
-            self._has_hung = True
             return Outcome(stopped="hang", message=f"no result after {self._timeout:g} s")
         except Died as error:
             return Outcome(stopped="crash", message=str(error))

@@ -1,0 +1,136 @@
+"""A smolagents `PythonExecutor` on Earnest's sandbox."""
+
+import contextlib
+import keyword
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self
+
+from smolagents.local_python_executor import CodeOutput, InterpreterError, PythonExecutor
+
+from earnest.core._backend import AnswerRejected, StepOptions
+from earnest.core._errors import UsageError
+from earnest.core._files import OutputFile
+from earnest.core._policy import Policy
+from earnest.core._results import StepResult
+from earnest.integrations.smolagents._tools import HostTool, unwrapped
+from earnest.sandbox._session import Session
+
+_PRINTED = "_print_outputs"
+
+
+class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
+    """Runs a `smolagents.CodeAgent`'s code on real CPython, confined by `policy`.
+
+    Tools and managed agents stay in this process. Variables last from run to run, until
+    `cleanup()`. Give each agent its own executor.
+
+    Args:
+        policy: What the code may do. By default, no network and none of your files.
+        preload: Modules to import before the first step.
+        max_print_outputs_length: Longer output is cut to its head and tail.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        preload: Iterable[str] = (),
+        max_print_outputs_length: int = 50_000,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise UsageError(f"`policy` must be a Policy, not a {type(policy).__name__}.")
+        self.policy = policy or Policy()
+        self.state: dict[str, Any] = {_PRINTED: ""}
+        """Where smolagents looks for what a failed step printed. It holds no variables."""
+        self._preload = (preload,) if isinstance(preload, str) else tuple(preload)
+        self._max_characters = max_print_outputs_length
+        self._tools: tuple[HostTool, ...] = ()
+        self._final_answer: Callable[..., Any] = lambda answer: answer
+        self._session: Session | None = None
+        self._busy = threading.Lock()
+        self._files: dict[str, OutputFile] = {}
+        self._last_result: StepResult | None = None
+
+    @property
+    def output_files(self) -> tuple[OutputFile, ...]:
+        """The last version of each file that the code wrote in the latest run."""
+        return tuple(self._files.values())
+
+    def send_variables(self, variables: Mapping[str, Any]) -> None:
+        """Copy values into the sandbox. Raises `TypeError` for one that cannot cross."""
+        with self._sandbox() as session:
+            for name, value in variables.items():
+                # smolagents keeps other keys too, which no code can name.
+                if name.isidentifier() and not keyword.iskeyword(name):
+                    session.set(name, unwrapped(value))
+
+    def send_tools(self, tools: Mapping[str, Callable[..., Any]]) -> None:
+        """Replace the tools. smolagents calls this as each run starts."""
+        others = {name: tool for name, tool in tools.items() if name != "final_answer"}
+        with self._sandbox() as session:
+            self._tools = tuple(HostTool(name, tool) for name, tool in others.items())
+            self._final_answer = tools.get("final_answer", lambda answer: answer)
+            self._files = {}
+            session.set_tools(self._tools)
+
+    def __call__(self, code_action: str) -> CodeOutput:
+        """Run a step. If it fails, raises `InterpreterError` with the whole report as its text."""
+        options = StepOptions(max_characters=self._max_characters, answer_from=self._answer)
+        with self._sandbox() as session:
+            self.state[_PRINTED], self._last_result = "", None
+            result = self._last_result = session.run(code_action, options)
+            logs = self.state[_PRINTED] = _logs(result)
+            self._files |= {file.name: file for file in result.output_files}
+            if result.answered:
+                return CodeOutput(output=result.answer, logs=logs, is_final_answer=True)
+            if result.failure:
+                raise InterpreterError(str(result.failure))
+            return CodeOutput(output=_last_value(session, result), logs=logs, is_final_answer=False)
+
+    def cleanup(self) -> None:
+        """End the sandbox, with its variables and scratch folder. A later run starts a new one."""
+        session, self._session = self._session, None
+        if session:
+            session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup()
+
+    @contextlib.contextmanager
+    def _sandbox(self) -> Iterator[Session]:
+        if not self._busy.acquire(blocking=False):
+            raise UsageError("This SandboxExecutor is running a step. Give each agent its own.")
+        try:
+            self._session = self._session or Session(self.policy, self._tools, self._preload)
+            yield self._session
+        finally:
+            self._busy.release()
+
+    def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._final_answer(*args, **kwargs)
+        except Exception as error:
+            raise AnswerRejected(f"{type(error).__name__}: {error}") from error
+
+
+def _logs(result: StepResult) -> str:
+    logs = result.stdout
+    for addition in filter(None, (result.stderr, *(f"{note}\n" for note in result.notes))):
+        logs += addition if logs.endswith("\n") or not logs else f"\n{addition}"
+    return logs
+
+
+def _last_value(session: Session, result: StepResult) -> Any:
+    """The value of the last expression, or its description if it cannot leave the sandbox."""
+    if result.display is None:
+        return None
+    try:
+        value = session.get("<last expression>")
+        str(value)  # smolagents will, and lets an error end the run: an int can be too long
+    except (TypeError, ValueError, KeyError):
+        return result.display
+    return value

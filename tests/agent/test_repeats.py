@@ -31,6 +31,7 @@ def test_reworded_code_with_one_cause_is_warned_and_then_stuck():
     ("steps", "length", "cause"),
     [
         (["print('hi')"], 3, "same code"),
+        (["print('long ' * 9000)"], 3, "same code"),
         (["x = 1", "x  =  1  ", "# again\nx = 1"], 3, "same code"),
         (["print('a')", "print('b')"], 6, "same code"),
         (["print('a')", "print('b')", "print('c')"], 9, "same code"),

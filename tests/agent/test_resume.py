@@ -169,7 +169,7 @@ def test_the_model_is_told_when_the_snapshot_is_older_than_the_last_step(path):
     failed = agent.run("Go.")
     assert "not saved for resuming: The disk is full." in failed.warnings[0]
     assert agent.resume(failed.id).answer is False
-    assert "What steps 2 to 3 assigned or wrote did not come back" in told(model)
+    assert "What steps 2 to 3 assigned did not come back" in told(model)
 
 
 def test_a_call_that_cannot_be_journalled_is_not_made(refund, made, path, monkeypatch):

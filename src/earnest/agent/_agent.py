@@ -17,12 +17,12 @@ from earnest.agent._prompt import system_prompt
 from earnest.agent._resume import ResumeOptions, resume
 from earnest.agent._runner import Runner
 from earnest.agent._start import run_alone
+from earnest.agent._streams import in_background
 from earnest.core._backend import Approver, Backend
 from earnest.core._errors import UsageError
 from earnest.core._events import Listener
 from earnest.core._policy import Policy
 from earnest.core._runs import Budget, Run
-from earnest.core._scope import run_in_thread
 from earnest.core._text import shorten
 from earnest.models import Model, load_model
 from earnest.tools._faults import warn_about_faults
@@ -131,7 +131,7 @@ class CodeAgent(Runner):
 
     async def aresume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
         """As `resume`, without blocking the event loop."""
-        return await run_in_thread(lambda scope: resume(self, run_id, options, Driver(scope)))
+        return await in_background(lambda scope: resume(self, run_id, options, Driver(scope)))
 
     def conversation(self, *, resume: str | None = None) -> Conversation:
         """Runs that share history and variables. Use it in a `with` block.

@@ -17,9 +17,9 @@ _FRAMING_TOKENS = 5
 _SHORTEST_CUT = 60
 
 # Every request sends the steps in view again, so they get only a share of the context.
-_WINDOW_SHARE = 6
-_SMALLEST_WINDOW = 5_000
-_FEWEST_STEPS_IN_A_BLOCK = 6
+_WINDOW_SHARE = 8
+_SMALLEST_WINDOW = 4_000
+_FEWEST_STEPS_IN_A_BLOCK = 5
 
 
 class _Text:
@@ -75,10 +75,9 @@ class Transcript:
         self._answer: str | None = None
         self._folded_through = 0
         self._archives: list[str] = []
-
-    @property
-    def tokens(self) -> int:
-        return self._system.tokens + _total(self._head) + _total(self._recent)
+        self._messages = [Message("system", self._system.shown)]
+        self.tokens = self._system.tokens
+        """The estimated size of `messages()`."""
 
     @property
     def task_was_cut(self) -> bool:
@@ -93,45 +92,57 @@ class Transcript:
         if self._task.told.whole:
             self._summary.add_finished_turn(self._task.told.whole, self._answer)
         self._task, self._answer = _Entry(_Text(text), images=images), None
-        self._recent.append(self._task)
+        self._add(self._task)
 
     def add_note(self, text: str) -> None:
         """Tell the model something that stays in view until the next note."""
         self._note = _Entry(_Text(text))
-        self._recent.append(self._note)
+        self._add(self._note)
 
     def add_step(self, step: Step, reply: str, images: tuple[Image, ...] = ()) -> None:
         said = _Text(reply if reply.strip() else "(empty reply)")
-        self._recent.append(_Entry(_Text(step.observation), said, images, step.number))
+        self._add(_Entry(_Text(step.observation), said, images, step.number))
         self._summary.add_step(step)
         if step.result and step.result.answered:
             self._answer = preview(step.result.answer, 500)
 
     def set_notice(self, text: str) -> None:
         """End the next request with `text`. It stays in that place, so that the prefix holds."""
-        self._recent[-1].notice = _Text(text)
+        if text:
+            notice = self._recent[-1].notice = _Text(text)
+            self._render(_Entry(notice))
 
     def fit(self, limit: int) -> None:
         """Compact if it is due, and come as close to `limit` tokens as can be done."""
         room = limit - self._system.tokens
         window = min(room, max(self.limit // _WINDOW_SHARE, _SMALLEST_WINDOW))
-        history = [entry for entry in self._recent if entry is not self._task]
-        due = len(history) > _FEWEST_STEPS_IN_A_BLOCK and _total(history) > window
+        task = [self._task] if self._task in self._recent else []
+        history = self.tokens - self._system.tokens - _total(self._head + task)
+        due = len(self._recent) - len(task) > _FEWEST_STEPS_IN_A_BLOCK and history > window
         if due or self.tokens > limit:
             self._fold(room, window)
             self._cut(limit)
+            self._messages, self.tokens = self._messages[:1], self._system.tokens
+            for entry in self._head + self._recent:
+                self._render(entry)
 
     def messages(self) -> tuple[Message, ...]:
-        messages = [Message("system", self._system.shown)]
-        for entry in self._head + self._recent:
-            if entry.reply.shown:
-                messages.append(Message("assistant", entry.reply.shown))
-            texts, images = [entry.told.shown, entry.notice.shown], entry.images
-            if messages[-1].role == "user":  # some providers insist that the roles alternate
-                before = messages.pop()
-                texts, images = [before.text, *texts], before.images + images
-            messages.append(Message("user", "\n\n".join(filter(None, texts)), images))
-        return tuple(messages)
+        return tuple(self._messages)
+
+    def _add(self, entry: _Entry) -> None:
+        self._recent.append(entry)
+        self._render(entry)
+
+    def _render(self, entry: _Entry) -> None:
+        messages = self._messages
+        if entry.reply.shown:
+            messages.append(Message("assistant", entry.reply.shown))
+        texts, images = [entry.told.shown, entry.notice.shown], entry.images
+        if messages[-1].role == "user":  # some providers insist that the roles alternate
+            before = messages.pop()
+            texts, images = [before.text, *texts], before.images + images
+        messages.append(Message("user", "\n\n".join(filter(None, texts)), images))
+        self.tokens += entry.tokens
 
     def _fold(self, room: int, window: int) -> None:
         """Move all but the newest entries out of view, and write the summary afresh."""
@@ -176,20 +187,24 @@ class Transcript:
         room = limit - self._system.tokens
         task = self._task
         others = [entry for entry in self._head + self._recent if entry is not task]
+
+        def excess() -> int:
+            return _total([task, *others]) - room
+
         for entry in others:
-            while entry.images and self.tokens > limit:
+            while entry.images and excess() > 0:
                 entry.images = entry.images[:-1]
                 entry.told = _Text(f"{entry.told.whole}\nA figure did not fit and is not shown.")
         texts = [text for entry in others for text in (entry.told, entry.reply)]
         ceiling = max(room - task.tokens, 0)
-        while self.tokens > limit and ceiling > _SHORTEST_CUT:
+        while excess() > 0 and ceiling > _SHORTEST_CUT:
             ceiling = ceiling * 3 // 4
             for text in texts:
                 text.cut(ceiling, self._backend)
-        if self.tokens > limit:
+        if excess() > 0:
             task.told.cut(room // 2 - len(task.images) * _IMAGE_TOKENS, self._backend)
             for text in texts:
-                text.cut(max(limit - self.tokens + text.tokens, room // 8), self._backend)
+                text.cut(max(text.tokens - excess(), room // 8), self._backend)
 
 
 def smallest_request(system: str, images: int) -> int:

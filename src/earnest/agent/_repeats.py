@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from earnest.core._results import CallStatus, Failure, FailureKind, StepResult
 from earnest.core._runs import Step
 from earnest.core._text import counted, shorten
 
+_KEPT_AT = re.compile(r"the whole is in .*")  # each cut output names a file of its own
 _IMPLICATIONS = {
     FailureKind.CODE: "What you changed did not touch its cause. Inspect the values involved, "
     "or take another approach.",
@@ -99,7 +101,8 @@ def _key(step: Step) -> str:
     code = [line for line in lines if line and not line.startswith("#")]
     calls = [(c.name, dict(c.arguments), c.status, c.result, c.error) for c in result.calls]
     files = [(file.name, file.size) for file in result.output_files]
-    return _digest((code, result.stdout, result.stderr, result.display, calls, files))
+    output = _KEPT_AT.sub("", f"{result.stdout}\0{result.stderr}\0{result.display}")
+    return _digest((code, output, calls, files))
 
 
 class _Hasher:

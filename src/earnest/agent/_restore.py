@@ -62,6 +62,7 @@ def restore(workspace: Workspace, paused: Paused, answer_format: str = "") -> st
         _age(paused),
         f"Variables that came back:\n{clip(table, 2000)}" if table else "",
         f"Did not come back: {clip('; '.join(lost), 1500)}" if lost else "",
+        "The files that held the whole of cut outputs are gone." if _had_cut_output(paused) else "",
         *files,
         *_unknown_calls(paused.turns[-1]),
     ]
@@ -98,9 +99,14 @@ def _age(paused: Paused) -> str:
         return "Variables, functions, imports and files are back, apart from any named below."
     span = f"step {missing[0]}" if len(missing) == 1 else f"steps {missing[0]} to {missing[-1]}"
     return (
-        f"Variables and files are as they were before step {missing[0]}. What {span} assigned or "
-        "wrote did not come back, but any tool calls made there still took effect."
+        f"Variables are as they were before step {missing[0]}. What {span} assigned did not come "
+        "back, and files written there may be missing or incomplete. Tool calls are not undone."
     )
+
+
+def _had_cut_output(paused: Paused) -> bool:
+    results = (step.result for turn in paused.turns for step in turn.steps if step.result)
+    return any(result.output_size > len(result.stdout) + len(result.stderr) for result in results)
 
 
 def _bring_back_inputs(workspace: Workspace, snapshot: Snapshot | None) -> list[str]:

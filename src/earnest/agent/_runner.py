@@ -10,7 +10,6 @@ from earnest.agent._active import Driver
 from earnest.agent._inputs import RunOptions, Task, read_task
 from earnest.core._events import Event
 from earnest.core._runs import Run
-from earnest.core._scope import run_in_thread
 
 
 class Runner(ABC):
@@ -40,7 +39,8 @@ class Runner(ABC):
 
     async def arun(self, task: str, **options: Unpack[RunOptions]) -> Run:
         """As `run`, without blocking the event loop. Cancelling the task cancels the run."""
-        return await run_in_thread(lambda scope: self._read_and_run(task, options, Driver(scope)))
+        work = partial(self._read_and_run, task, options)
+        return await _streams.in_background(lambda scope: work(Driver(scope)))
 
     def stream(self, task: str, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """As `run`, giving each event as it happens. The last is the run's `RunFinished`.

@@ -1,22 +1,37 @@
-"""A run as a stream of events. It works on a thread of its own, and waits between steps."""
+"""Runs on a thread of their own: awaited, or read as a stream of events."""
 
 import contextvars
 import queue
 import threading
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from earnest.agent._active import Driver, current_run
 from earnest.core._events import Event, StepFinished
 from earnest.core._runs import Run
 from earnest.core._scope import Scope, run_in_thread, spawn
 
+if TYPE_CHECKING:
+    from asyncio import Lock
+
 T = TypeVar("T")
 Work = Callable[[Driver], Run]
 
 _UNWIND_SECONDS = 0.9
+
+_start_queues: "weakref.WeakValueDictionary[int, Lock]" = weakref.WeakValueDictionary()
+
+
+async def in_background(work: Callable[[Scope], T]) -> T:
+    """As `run_in_thread`. A burst of runs starts one at a time, so that the loop keeps turning."""
+    import asyncio
+
+    async with _start_queues.setdefault(id(asyncio.get_running_loop()), asyncio.Lock()):
+        await asyncio.sleep(0)
+    return await run_in_thread(work)
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +133,7 @@ async def astream(work: Work) -> AsyncGenerator[Event, None]:
 
         return work(Driver(scope, (listen,)))
 
-    task = asyncio.ensure_future(run_in_thread(drive))
+    task = asyncio.ensure_future(in_background(drive))
     task.add_done_callback(lambda _: inbox.put_nowait(None))
     try:
         while (delivery := await inbox.get()) is not None:

@@ -59,7 +59,6 @@ def chat(
             except KeyboardInterrupt:
                 if not sys.stdin.isatty():
                     raise
-                print("\nThe turn was cancelled.", file=sys.stderr)
             else:
                 status = max(status, report(run, out=out, store=built.store))
                 if run.status is RunStatus.AWAITING_APPROVAL:

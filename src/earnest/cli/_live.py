@@ -13,7 +13,7 @@ from rich.text import Text
 
 from earnest import events
 from earnest.core._results import CallStatus, ToolCall
-from earnest.core._runs import Step
+from earnest.core._runs import RunStatus, Step
 from earnest.core._text import clip, inert, shorten
 from earnest_guest.preview import preview
 
@@ -63,6 +63,8 @@ class LiveView:
                     self._show_call(event)
                 case events.StepFinished():
                     self._show_step(event, event.step)
+                case events.RunFinished(run=run, depth=0) if run.status is RunStatus.CANCELLED:
+                    self._say(event, f"\nRun {run.id} was cancelled. It can be resumed.", "yellow")
 
     def approve(self, call: ToolCall) -> bool:
         with self._lock:

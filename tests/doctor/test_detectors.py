@@ -44,6 +44,10 @@ def key_error(attempt=0):
     return failed(f"row{attempt} = data['total']", "KeyError: 'total'")
 
 
+def undefined(name):
+    return failed(name, f"NameError: name {name!r} is not defined")
+
+
 def pages(count):
     return [uses("page", f"rows {number}", number=number) for number in range(count)]
 
@@ -63,7 +67,7 @@ NEAR_MISSES = {
     "one slip, mended": [run(key_error(), step("print(data)", "{}"))],
     "a slip made twice": [run(key_error(1), key_error(2))],
     "the same slip once in many runs": [run(key_error()) for _ in range(9)],
-    "one error after another": [run(*(failed(f"d[{k!r}]", f"KeyError: {k!r}") for k in "abcd"))],
+    "one error after another": [run(*map(undefined, "abcd"))],
     "an error thrice, with progress between": [
         run(key_error(1), pages(1)[0], key_error(2), pages(2)[1], key_error(3))
     ],
@@ -102,9 +106,7 @@ NEAR_MISSES = {
     "programs of mixed size": [run(program(size)) for size in (3, 30, 4, 28, 30, 5, 29, 4)],
     "shrinking programs": [run(program(size)) for size in (30, 30, 30, 3, 3, 3)],
     "an answer at the limit": [replace(run(*pages(3), budget=Budget(steps=4)), at_limit=True)],
-    "out of budget on errors": [
-        run(*(failed(k, f"KeyError: {k!r}") for k in "abc"), status="out_of_budget")
-    ],
+    "out of budget on errors": [run(*map(undefined, "abc"), status="out_of_budget")],
     "a large result that stays in a variable": [
         run(step("rows = dump()\nprint(len(rows))", "9", calls=(call("dump", result="x" * 10**6),)))
     ],

@@ -68,7 +68,7 @@ def test_charts_show_every_run_and_the_budget(visit, runs, tmp_path):
         "3: 1 run answered",
         "3: 1 run stuck",
     ]
-    assert steps.locator("text.limit").all_text_contents() == ["5", "20"]
+    assert steps.locator("text.limit").all_text_contents() == ["budget 5", "20"]
 
 
 def test_a_timeline_has_calls_figures_and_prompt_sizes(visit, runs, tmp_path):

@@ -1,5 +1,6 @@
 """`earnest doctor`: name the walls that stored runs hit."""
 
+import gc
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -83,6 +84,8 @@ def open_store(option: Path | None) -> Store:
 
 
 def examine(store: Store, since: str | None, verify: bool) -> Examination:
+    # Every run is kept to the end, so looking for garbage among them would only take time.
+    gc.set_threshold(1_000_000)
     if since is None:
         runs = list(store.runs())
         return Examination(runs, diagnose(runs, verify=verify))

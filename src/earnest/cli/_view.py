@@ -40,9 +40,10 @@ def view(
                 out.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 out.mkdir(mode=0o700, exist_ok=True)
         examination = examine(opened, since, verify)
-        index = write_view(examination.runs, out, examination.findings).resolve()
-    runs, findings = len(examination.runs), len(examination.findings)
-    print(f"Wrote {counted(runs, 'run')} and {counted(findings, 'finding')}.", file=sys.stderr)
+        runs, findings = examination.runs, examination.findings
+        amounts = f"{counted(len(runs), 'run')} and {counted(len(findings), 'finding')}"
+        print(f"Writing {amounts}.", file=sys.stderr)
+        index = write_view(runs, out, findings).resolve()
     print(index, flush=True)
     if open_it and not (_has_a_browser() and webbrowser.open(index.as_uri())):
         print("No browser could be opened; open that file yourself.", file=sys.stderr)

@@ -1,6 +1,7 @@
 """What the policy denied, and the least change that would allow it."""
 
 import json
+import os
 import posixpath
 import re
 from collections import Counter
@@ -27,6 +28,7 @@ _SENSITIVE_PATH = re.compile(
     r"(?i)/\.(ssh|aws|gnupg|kube|docker|netrc|env|git-credentials)\b|^/(etc|proc|sys|dev)(/|$)|^/$"
     r"|secret|credential|\.(pem|key)$"
 )
+_WIDE_FOLDER = re.compile(r"/[^/]*|/(home|Users)/[^/]+")
 _SYSTEM_MODULES = frozenset(
     {"builtins", "ctypes", "importlib", "os", "pathlib", "pickle", "shutil", "socket"}
     | {"subprocess", "sys"}
@@ -106,7 +108,8 @@ def _advice(events: list[_Denied], targets: list[str]) -> tuple[str, str]:
         advice += " It allows every program, so a tool that runs just this one is narrower."
         return cause, f"{advice}\n\n- subprocesses = false\n+ subprocesses = true"
     granted = list(latest.run.setup.policy.get(rule, ()))
-    wanted = sorted(set(targets) - set(granted))
+    grants = map(_writable_grant, targets) if rule == "write" else targets
+    wanted = sorted(set(grants) - set(granted))
     if not wanted:
         return cause, (
             f"Policy `{rule}` already lists this. Check that the path exists, or, for a name that "
@@ -117,8 +120,19 @@ def _advice(events: list[_Denied], targets: list[str]) -> tuple[str, str]:
     if len(wanted) > _MOST_GRANTS:
         wanted = [posixpath.dirname(wanted[0])]
         advice += f" It grants the folder, as {len(targets):,} of its files were denied."
+    elif rule == "write" and not set(wanted) <= set(targets):
+        advice += f" Creating `{excerpt(denial.target, 200)}` takes a grant of its folder."
+    if rule != "hosts" and not all(map(os.path.exists, wanted)):
+        advice += " A granted path must exist, and this one is not on this machine."
     old, new = (json.dumps(value, ensure_ascii=False) for value in (granted, granted + wanted))
     return cause, f"{advice}\n\n- {rule} = {old}\n+ {rule} = {new}"
+
+
+def _writable_grant(target: str) -> str:
+    """A new file needs its folder, but one as wide as `/tmp` or a home is never suggested."""
+    folder = posixpath.dirname(target)
+    is_new = not os.path.exists(target) and os.path.isdir(folder)
+    return folder if is_new and not _WIDE_FOLDER.fullmatch(folder) else target
 
 
 def _is_sensitive(rule: str, target: str) -> bool:

@@ -10,6 +10,7 @@ from earnest.doctor._corpus import CHARACTERS_PER_TOKEN, Corpus, Incident, excer
 from earnest.doctor._finding import Finding, FindingKind
 
 _FLOOD_CHARACTERS = 10_000
+_STEPS_TRACED = 20
 
 
 def detect(corpus: Corpus) -> Iterator[Finding]:
@@ -106,7 +107,7 @@ def _culprit(incident: Incident) -> str:
 def _source(incident: Incident) -> tuple[str, str]:
     """The tool whose result the step shows; or, with none, what it prints."""
     tools = {tool.name for tool in incident.run.setup.tools} - {"final_answer"}
-    steps = [*incident.earlier, incident.step]
+    steps = [*incident.earlier[-_STEPS_TRACED:], incident.step]
     wanted = {name for node in _showing(incident) for name in _names(node)}
     for step in reversed(steps):
         for target, value in reversed(_assignments(step.code or "")):

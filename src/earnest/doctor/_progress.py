@@ -1,8 +1,16 @@
 """Telling a step that is new from one that repeats an earlier step."""
 
+import re
 from collections.abc import Hashable
 
 from earnest.doctor._corpus import Incident
+
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
+
+
+def bare_code(incident: Incident) -> str:
+    """The step's code without its spacing and its lines of comment."""
+    return "".join(_COMMENT_LINE.sub("", incident.code).split())
 
 
 def signature(incident: Incident) -> Hashable:
@@ -14,10 +22,21 @@ def signature(incident: Incident) -> Hashable:
         return result.failure.fingerprint
     # Polling and paging rerun one program, and progress shows only in what the tools return.
     returned = repr([(call.arguments, call.result) for call in result.calls])
-    return incident.code.strip(), result.stdout, result.display, hash(returned)
+    return bare_code(incident), result.stdout, result.display, hash(returned)
 
 
 def repeats(incidents: list[Incident]) -> list[bool]:
     """For each step of a run, whether it repeats an earlier one."""
     first: dict[Hashable, int] = {}
-    return [first.setdefault(signature(i), index) != index for index, i in enumerate(incidents)]
+    return [
+        first.setdefault(signature(incident), index) != index and not _worked_silently(incident)
+        for index, incident in enumerate(incidents)
+    ]
+
+
+def _worked_silently(incident: Incident) -> bool:
+    """`rows.append(next(reader))` progresses only in variables, which only the loop could see."""
+    result = incident.step.result
+    if result is None or incident.run.setup.source != "earnest" or incident.step.repeats:
+        return False
+    return not (result.failure or result.stdout or result.display or result.calls)

@@ -1,9 +1,6 @@
 """Proving, in the sandbox, that CPython runs what another interpreter would not."""
 
-import ast
 import importlib.util
-import time
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +12,13 @@ from earnest.core._results import Failure, FailureKind
 from earnest.doctor._code import logged_error
 from earnest.doctor._corpus import Incident, excerpt
 from earnest.doctor._rebuild import Program, rebuild
+from earnest.doctor._shrink import shrink
 
 if TYPE_CHECKING:
     from earnest.sandbox import Sandbox
 
 _STEP_SECONDS = 10
-_SHRINK_SECONDS = 15
+_CANDIDATE_SECONDS = 2
 _REPLAYS_A_CAUSE = 5
 _REPLAYS_IN_ALL = 200
 
@@ -86,17 +84,17 @@ class Replayer(ExitStack):
             claim += ", tools stubbed " + (
                 "from the log" if program.exact else "with sample values"
             )
-        with _sandbox() as box:
+        with _sandbox(_CANDIDATE_SECONDS) as box:
 
             def runs(source: str) -> bool:
                 return _on_cpython(box, source) is None
 
             if self._smolagents_says(program.source, error):
-                source = _shrink(
+                source = shrink(
                     program.source, lambda s: runs(s) and self._smolagents_says(s, error)
                 )
                 return source, f"{claim}. The installed smolagents fails the reproduction alike."
-            source = _shrink(program.source, lambda s: s.endswith(program.target) and runs(s))
+            source = shrink(program.source, lambda s: s.endswith(program.target) and runs(s))
         return source, f"{claim}. The other side of the proof is the log's own error."
 
     def _judge(self, programs: list[Program], error: str) -> Verdict:
@@ -129,43 +127,11 @@ class Replayer(ExitStack):
         return self.enter_context(_sandbox()) if importlib.util.find_spec("smolagents") else None
 
 
-def _sandbox() -> "Sandbox":
+def _sandbox(seconds: float = _STEP_SECONDS) -> "Sandbox":
     from earnest.sandbox import Sandbox
 
-    return Sandbox(policy=Policy(step_timeout=_STEP_SECONDS))
+    return Sandbox(policy=Policy(step_timeout=seconds))
 
 
 def _on_cpython(box: "Sandbox", source: str) -> Failure | None:
     return box.run(_ON_CPYTHON.format(source=source)).failure
-
-
-def _shrink(source: str, still_shows: Callable[[str], bool]) -> str:
-    """Drop statements for as long as what is left still shows the fault."""
-    deadline = time.monotonic() + _SHRINK_SECONDS
-    while True:
-        for candidate in _smaller(source):
-            if time.monotonic() > deadline:
-                return source
-            if still_shows(candidate):
-                source = candidate
-                break
-        else:
-            return source
-
-
-def _smaller(source: str) -> Iterator[str]:
-    """The program without some statements of one block: outer blocks and larger cuts first."""
-    tree = ast.parse(source)
-    for node in list(ast.walk(tree)):
-        block = getattr(node, "body", None)
-        if not isinstance(block, list):
-            continue
-        whole = block.copy()
-        size = len(whole)
-        while size:
-            for start in range(0, len(whole), size):
-                block[:] = whole[:start] + whole[start + size :] or [ast.Pass()]
-                if len(candidate := ast.unparse(tree)) < len(source):
-                    yield candidate
-            size //= 2
-        block[:] = whole

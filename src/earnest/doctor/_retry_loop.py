@@ -10,7 +10,7 @@ from earnest.core._text import counted
 from earnest.doctor._code import failing_source
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, runs_of
 from earnest.doctor._finding import Finding, FindingKind
-from earnest.doctor._progress import repeats, signature
+from earnest.doctor._progress import bare_code, repeats, signature
 
 _LOOP_LENGTH = 3
 
@@ -18,14 +18,15 @@ _LOOP_LENGTH = 3
 def detect(corpus: Corpus) -> Iterator[Finding]:
     causes: dict[tuple[str, ...], list[Incident]] = {}
     for incidents in corpus.by_run:
-        loops = [[i for i in loop if not corpus.is_claimed(i)] for loop in _loops(incidents)]
+        circled = _loops(incidents)
+        loops = [[i for i in loop if not corpus.is_claimed(i)] for loop in circled]
         loops = [loop for loop in loops if len(loop) > 1]
         for loop in loops:
             if failure := loop[0].failure:
                 causes.setdefault(("failure", failure.fingerprint), []).extend(loop)
         # The programs of an A-B-A-B cycle are one loop. Beside a failure, they are its symptom.
-        if loops and not any(loop[0].failure for loop in loops):
-            key = ("same", *sorted(mask(loop[0].code) for loop in loops))
+        if loops and not any(loop[0].failure for loop in circled):
+            key = ("same", *sorted(mask(bare_code(loop[0])) for loop in loops))
             cycle = sorted((i for loop in loops for i in loop), key=lambda i: i.step.number)
             causes.setdefault(key, []).extend(cycle)
     for key, incidents in causes.items():
@@ -34,7 +35,9 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
 
 def _loops(incidents: list[Incident]) -> list[list[Incident]]:
     """The sets of equal steps that the run went round, with no progress between."""
-    if len({i.failure.fingerprint if i.failure else i.code for i in incidents}) == len(incidents):
+    if len({i.failure.fingerprint if i.failure else bare_code(i) for i in incidents}) == len(
+        incidents
+    ):
         return []
     status = incidents[0].run.status
     repeated = repeats(incidents)
@@ -55,8 +58,9 @@ def _loops(incidents: list[Incident]) -> list[list[Incident]]:
 
 def _never_got_past(alike: list[Incident]) -> bool:
     last = alike[-1]
-    ended_on_it = last.run.status is not RunStatus.ANSWERED and last.run.steps[-2:].count(last.step)
-    return len(alike) >= _LOOP_LENGTH and last.failure is not None and bool(ended_on_it)
+    if len(alike) < _LOOP_LENGTH or not last.failure or last.run.status is RunStatus.ANSWERED:
+        return False
+    return last.step.number >= last.run.steps[-1].number - 1
 
 
 def _report(corpus: Corpus, key: tuple[str, ...], incidents: list[Incident]) -> Finding:

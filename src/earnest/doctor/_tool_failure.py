@@ -1,5 +1,6 @@
 """Tools that raise or hang."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -52,8 +53,8 @@ def _cause(call: ToolCall) -> tuple[str, str, str]:
     for value in call.arguments.values():
         if isinstance(value, str) and len(value) > 2:
             message = message.replace(value, "_")
-    # In an API's JSON reply the quoted text is the cause, as it is in a KeyError.
-    masked = mask(message, "KeyError" if message.startswith("{") else "")
+    # In an API's JSON reply the quoted text is the cause, so it must not be masked as a value.
+    masked = mask(re.sub("['\"]", "", message) if message.startswith("{") else message)
     return call.name, call.error_type or "", masked
 
 

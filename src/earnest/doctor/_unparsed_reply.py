@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from earnest.core._runs import RunStatus
 from earnest.core._text import counted
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, toll
 from earnest.doctor._finding import Finding, FindingKind
@@ -51,12 +50,8 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
 
 
 def _is_unparsed(incident: Incident) -> bool:
-    if incident.step.code is not None:
-        return False
-    # Out of steps, smolagents asks for an answer in prose, so no code is due.
-    run = incident.run
-    is_last_word = run.status is RunStatus.OUT_OF_BUDGET and incident.step is run.steps[-1]
-    return not (is_last_word and run.setup.source != "earnest" and not incident.step.problem)
+    # A step with neither a reply nor a problem is one that an interrupted run never finished.
+    return incident.step.code is None and bool(incident.step.problem or incident.step.reply)
 
 
 def _cause(incident: Incident) -> str:

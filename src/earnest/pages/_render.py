@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import html
 import os
 import re
 from collections.abc import Iterator
@@ -90,7 +91,9 @@ def _environment() -> jinja2.Environment:
 
 
 def _finalize(value: object) -> object:
-    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
+        return value
+    return visible(value)
 
 
 def visible(text: str) -> str:
@@ -124,7 +127,7 @@ def _highlight(code: str, failed_line: int | None = None) -> Markup:
     pieces = []
     for kind, text in tokens:
         name = _class_of(kind)
-        parts = str(escape(text)).split("\n")
+        parts = html.escape(text, quote=False).split("\n")
         pieces.append("\n".join(f'<i class="{name}">{p}</i>' if name and p else p for p in parts))
     lines = "".join(pieces).rstrip("\n").split("\n")
     return Markup(
@@ -150,5 +153,7 @@ def compact(number: float) -> str:
 
 def _duration(seconds: float) -> str:
     if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

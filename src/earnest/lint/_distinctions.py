@@ -6,13 +6,6 @@ from collections.abc import Callable
 from earnest.lint import _english as english
 from earnest.lint._purpose import Purpose
 
-_GUIDANCE = re.compile(
-    r"""\b(?: (?:use|call|choose|pick) (?:\ (?:this|it|the|tool|one|only|function))*
-              \ (?:when|if|for|after|before|unless)
-          | prefer\w* | instead | rather\ than | unlike | only\ (?:when|if|for) | when\ you
-          | (?:not|never|best|meant|intended)\ for | (?:do\ not|don't)\ use )\b""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _NEGATIONS = ("un", "de", "dis", "in", "non")
 _PARTICLES = ({"up", "down"}, {"in", "out"}, {"on", "off"}, {"to", "from"})
 _SEEKS = english.stems("search find lookup query locate seek browse")
@@ -31,12 +24,16 @@ def are_distinct(a: Purpose, b: Purpose) -> bool:
 def _acts_differently(a: Purpose, b: Purpose) -> bool:
     if a.actions and b.actions and a.actions.isdisjoint(b.actions):
         return True
+    if (
+        a.verb and not a.actions and b.actions - {"convert", "start"}
+    ):  # `follow_user` does more than any `get_user`
+        return not b.speaks_of(a.verb)
     if a.topic.keys() != b.topic.keys() or not a.verb or not b.verb or a.verb == b.verb:
         return False
     # Names that differ only in the verb were meant to differ, unless the verbs plainly agree.
-    return _plain(a.verb).isdisjoint(_plain(b.verb)) and _plain(a.opening).isdisjoint(
-        _plain(b.opening)
-    )
+    if _plain(a.verb) & _plain(b.verb) or english.synonymous(a.verb, b.verb):
+        return False
+    return _plain(a.opening).isdisjoint(_plain(b.opening))
 
 
 def _plain(verb: str | None) -> frozenset[str]:
@@ -57,7 +54,7 @@ def _is_the_reverse(a: Purpose, b: Purpose) -> bool:
     ours, theirs = first - second, second - first
     return (
         any(prefix + word in theirs for word in first for prefix in _NEGATIONS)
-        or any(word.startswith("en") and f"de{word[2:]}" in theirs for word in ours)
+        or any(word.startswith(("en", "in")) and f"de{word[2:]}" in theirs for word in ours)
         or (not ours.isdisjoint({"reverse", "inverse", "undo", "not"}) and not theirs)
         or any(ours & pair and theirs & pair for pair in _PARTICLES)
         or (a.directions != b.directions and any((y, x) in b.directions for x, y in a.directions))
@@ -96,26 +93,20 @@ def _key_kinds(purpose: Purpose) -> set[str]:
 
 def _counts_differently(a: Purpose, b: Purpose) -> bool:
     """`list_orders` against `get_order`."""
-    if not a.topic or list(a.topic)[-1:] != list(b.topic)[-1:]:
+    key = next(reversed(a.topic), "")
+    if key not in b.topic or not english.is_plural(a.topic[key]) or english.is_plural(b.topic[key]):
         return False
-    key = list(a.topic)[-1]
-    if not english.is_plural(a.topic[key]) or english.is_plural(b.topic[key]):
-        return False
-    return a.verb == "list" or (a.inputs != b.inputs and _SEEKS.isdisjoint({a.verb, b.verb}))
+    if a.verb == "list":
+        return True
+    is_its_subject = key == next(reversed(b.topic))
+    return is_its_subject and (a.inputs != b.inputs and _SEEKS.isdisjoint({a.verb, b.verb}))
 
 
 def _says_when(a: Purpose, b: Purpose) -> bool:
     if _names(a.subject.prose, b.subject.name):
         return True
     # "Use this when you need the weather" sets it apart from no other weather tool.
-    found = filter(None, map(_GUIDANCE.search, a.subject.sentences))
-    advice = _GUIDANCE.sub("", " ".join(match.string[match.start() :] for match in found))
-    known = b.terms.keys() | set(map(english.stem, english.words(b.subject.prose)))
-    return any(
-        not any(english.synonymous(english.stem(word), key) for key in known)
-        for word in english.words(advice)
-        if not english.is_filler(word) or english.stem(word) in english.HEDGES
-    )
+    return any(not b.speaks_of(key) and key not in b.advice for key in a.advice)
 
 
 def _names(text: str, name: str) -> bool:

@@ -3,15 +3,16 @@
 import functools
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from earnest.core._text import shorten
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 _PACKAGES = ("huggingface_hub", "numpy", "onnxruntime", "tokenizers")
-_BATCH = 64
-_MOST_TOKENS = 48
+_BATCH = 48
+_MOST_TOKENS = 20
 
 
 class EmbeddingsUnavailable(Exception):
@@ -27,25 +28,33 @@ class Embedder:
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.intra_op_num_threads = 1  # whole batches run in parallel, which scales better
         self._session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
         self._tokenizer = Tokenizer.from_file(vocabulary).compile()
-        self._known: dict[str, Any] = {}
+        self._workers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "earnest-lint")
+        self._rows: dict[str, tuple[Future[Any], int]] = {}
 
-    def embed(self, texts: Sequence[str]) -> Any:
-        """One unit vector a text, as the rows of an array."""
-        import numpy
-
+    def prepare(self, texts: Iterable[str]) -> None:
+        """Start on texts that will be asked for. Many at once cost far less than one by one."""
         by_length: dict[int, list[tuple[str, list[int]]]] = {}
         for text in dict.fromkeys(texts):
-            if text not in self._known:
+            if text not in self._rows:
                 ids = self._token_ids(text)
                 by_length.setdefault(len(ids), []).append((text, ids))
         for group in by_length.values():  # equal lengths need no padding
             for start in range(0, len(group), _BATCH):
                 batch = dict(group[start : start + _BATCH])
-                self._known.update(zip(batch, self._run(list(batch.values())), strict=True))
-        return numpy.array([self._known[text] for text in texts])
+                result = self._workers.submit(self._run, list(batch.values()))
+                self._rows.update((text, (result, row)) for row, text in enumerate(batch))
+
+    def embed(self, texts: Sequence[str]) -> Any:
+        """One unit vector a text, as the rows of an array."""
+        import numpy
+
+        self.prepare(texts)
+        return numpy.array(
+            [batch.result()[row] for batch, row in map(self._rows.__getitem__, texts)]
+        )
 
     def _token_ids(self, text: str) -> list[int]:
         printable = text[: _MOST_TOKENS * 10].encode(errors="replace").decode()

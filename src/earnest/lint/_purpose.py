@@ -19,6 +19,15 @@ _VERBS_IF_FIRST = english.stems(
     "summarize summarise condense calculate refund reimburse charge count open reserve plot email "
     "mail issue place purchase shorten"
 )
+_DETERMINERS = ("a", "an", "the", "all", "every", "some", "one", "this")
+_TRIMMINGS = english.HEDGES | english.stems("record entry report object current now id")
+_GUIDANCE = re.compile(
+    r"""\b(?: (?:use|call|choose|pick) (?:\ (?:this|it|the|tool|one|only|function))*
+              \ (?:when|if|for|after|before|unless)
+          | prefer\w* | instead | rather\ than | unlike | only\ (?:when|if|for) | when\ you
+          | (?:not|never|best|meant|intended)\ for | (?:do\ not|don't)\ use )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _VERSION = re.compile(r"v\d+|\d|[a-z]")
 _NOUN_FIRST = english.stems(
     "current latest recent total number the a an all how whether what which where list"
@@ -55,14 +64,16 @@ class Purpose:
     def of(cls, subject: Subject) -> "Purpose":
         summary = subject.sentences[0][:300] if subject.sentences else ""
         name, said = subject.name_words, english.words(summary)
-        verb = next((word for word in (*name[:2], *name[-1:]) if _is_verb(word, name)), None)
+        verb = _verb(name, said)
         opening = said[0] if said and stem(said[0]) in english.ACTIONS else None
         actions = set(english.ACTIONS.get(stem(verb or opening or ""), ()))
         if verb and opening:  # nearly any tool may open with "Return" or "Get"
             actions |= english.PLAIN_ACTIONS.get(stem(opening), frozenset()) - {"read"}
-        if not actions and said and stem(said[0]) in _NOUN_FIRST:
+        if not actions and said and (stem(said[0]) in _NOUN_FIRST or "of" in said[1:3]):
             actions = {"read", "compute"}
         topic = _content([word for word in name if word != verb])
+        # `get_current_weather_report` is about what `get_weather` is about.
+        topic = {key: word for key, word in topic.items() if key not in _TRIMMINGS} or topic
         summarised = _content(said[1:] if opening else said)
         required = [
             parameter
@@ -88,15 +99,39 @@ class Purpose:
         """Whether it has this stem, or one that can mean the same."""
         if key in self.terms or not self._groups.isdisjoint(english.SYNONYMS.get(key, ())):
             return True
-        return any(english.same_root(key, own) for own in self._stems if own[:4] == key[:4])
+        if not self.special_actions.isdisjoint(english.PLAIN_ACTIONS.get(key, ())):
+            return True
+        return any(english.same_root(key, own) for own in self._by_start.get(key[:4], ()))
 
     @cached_property
-    def _stems(self) -> list[str]:
-        return [*self.terms, self.verb] if self.verb else [*self.terms]
+    def advice(self) -> frozenset[str]:
+        """The stems in whatever it says about when to use it."""
+        found = filter(None, map(_GUIDANCE.search, self.subject.sentences))
+        text = " ".join(match.string[match.start() :] for match in found)
+        return frozenset(
+            stem(word)
+            for word in english.words(_GUIDANCE.sub("", text))
+            if not english.is_filler(word) or stem(word) in english.HEDGES
+        )
+
+    @cached_property
+    def _by_start(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for key in filter(None, [*self.terms, self.verb]):
+            found.setdefault(key[:4], []).append(key)
+        return found
 
     @cached_property
     def _groups(self) -> frozenset[str]:
-        return frozenset(group for key in self.terms for group in english.SYNONYMS.get(key, ()))
+        keys = [*self.terms, self.verb or ""]
+        return frozenset(group for key in keys for group in english.SYNONYMS.get(key, ()))
+
+    @cached_property
+    def special_actions(self) -> frozenset[str]:
+        """What its verbs plainly mean, leaving out what every other tool does."""
+        verbs = (self.verb or "", self.opening or "")
+        plain = frozenset(a for verb in verbs for a in english.PLAIN_ACTIONS.get(verb, ()))
+        return plain - {"read", "compute", "create", "save", "update"}
 
     @property
     def is_latin(self) -> bool:
@@ -104,7 +139,24 @@ class Purpose:
 
     @property
     def text(self) -> str:
-        return f"{' '.join(self.subject.name_words)}: {self.summary}"
+        """What the embedding model reads. Its time grows with every word, so none is said twice."""
+        said = set(map(stem, self.summary_words))
+        named = [word for word in self.subject.name_words if stem(word) not in said]
+        return " ".join([*named, re.sub(r"(?i)\b(?:an?|the) ", "", self.summary)])
+
+
+def _verb(name: list[str], said: list[str]) -> str | None:
+    """The word of the name that says what the tool does, if one does."""
+    if not name:
+        return None
+    first = stem(name[0])
+    is_command = len(said) > 1 and said[1] in _DETERMINERS
+    if is_command and first == stem(said[0]):
+        return name[0]
+    if listed := next((word for word in (*name[:2], name[-1]) if _is_verb(word, name)), None):
+        return listed
+    is_noun = first in english.SYNONYMS or first in english.CONTRASTS or first in map(stem, said)
+    return name[0] if is_command and len(name) > 1 and not is_noun else None
 
 
 def _is_verb(word: str, name: list[str]) -> bool:

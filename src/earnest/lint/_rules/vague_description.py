@@ -17,8 +17,10 @@ _PLACEHOLDER = re.compile(
     r"(?i)^\W*(?:todo\s*[:.-]|todo$|tbd\b|fixme\b|no description|placeholder\W*$)"
 )
 _ENOUGH = 3
-_WEIGHT_OF_FILLER = 0.5
+_SOME_FILLER = 0.25
+# The cosine with the nearest empty sentence, plus half the share of filler.
 _EMPTY_ENOUGH = 0.62
+_FILLER = "is described with little but filler"
 _FIX = "Say what it does to what, what comes back, and when to choose it."
 # The kinds of emptiness, for the embedding model to compare with.
 _EMPTY_SENTENCES = (
@@ -36,24 +38,33 @@ _EMPTY_SENTENCES = (
 
 
 def check(subjects: Sequence[Subject], embedder: Embedder | None) -> Iterator[Problem]:
+    doubtful: dict[Subject, float] = {}
     for subject in subjects:
+        wording = _Wording.of(subject, subject.prose)
         if not subject.interface.description:
             yield subject.problem("has no description.", _FIX)
-        elif verdict := _verdict(subject, embedder):
-            said = shorten(subject.prose or subject.interface.description, 100)
-            yield subject.problem(f'{verdict}: "{said}"', _FIX)
+        elif _PLACEHOLDER.match(subject.prose):
+            yield _problem(subject, "has a placeholder for a description")
+        elif _Wording.of(subject, subject.result_text).substance >= _ENOUGH:
+            continue  # a full `Returns:` section says as much as a summary would
+        elif wording.substance < 1 and wording.filler < 2:
+            yield _problem(subject, "only repeats its name")
+        elif wording.is_lost_in_filler:
+            yield _problem(subject, _FILLER)
+        elif wording.share_of_filler >= _SOME_FILLER:
+            doubtful[subject] = wording.share_of_filler
+    # No list holds every empty word, so the model has the last say on what sounds empty.
+    if embedder and doubtful:
+        vectors = embedder.embed([subject.prose for subject in doubtful])
+        cosines = (vectors @ embedder.embed(_EMPTY_SENTENCES).T).max(axis=1)
+        for (subject, share), cosine in zip(doubtful.items(), cosines, strict=True):
+            if cosine + share / 2 >= _EMPTY_ENOUGH:
+                yield _problem(subject, _FILLER)
 
 
-def _verdict(subject: Subject, embedder: Embedder | None) -> str | None:
-    if _PLACEHOLDER.match(subject.prose):
-        return "has a placeholder for a description"
-    # A full `Returns:` section says what the tool does as well as a summary would.
-    if _Wording.of(subject, subject.result_text).substance >= _ENOUGH:
-        return None
-    wording = _Wording.of(subject, subject.prose)
-    if wording.substance < 1:
-        return "is described only by filler" if wording.filler > 1 else "only repeats its name"
-    return "is described mostly by filler" if _is_padding(subject, wording, embedder) else None
+def _problem(subject: Subject, verdict: str) -> Problem:
+    said = shorten(subject.prose or subject.interface.description, 100)
+    return subject.problem(f'{verdict}: "{said}"', _FIX)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,23 +84,35 @@ class _Wording:
         filler = 0
         for word in said:
             key = english.stem(word)
-            if any(english.same_root(key, part) for part in name):
+            if any(_spells_out(part, key) for part in name):
                 continue
             if english.is_filler(word):
                 filler += key not in english.PLUMBING
-            elif not (word == said[0] and actions & english.ACTIONS.get(key, frozenset())):
+            elif actions.isdisjoint(_as_action(key, is_first=word == said[0])):
                 weights[key] = 0.5 if key in english.WEAK else 1
         named = {english.stem(parameter.name) for parameter in subject.interface.parameters}
         return cls(sum(weights.values()), sum(weights.get(key, 0) for key in named), filler)
 
+    @property
+    def share_of_filler(self) -> float:
+        return self.filler and self.filler / (self.filler + self.substance - self.inputs)
 
-def _is_padding(subject: Subject, wording: _Wording, embedder: Embedder | None) -> bool:
-    """Whether the few other words are lost in filler. No word list holds every empty word."""
-    substance = wording.substance - wording.inputs
-    if wording.filler >= max(2, 2.5 * substance) and substance < _ENOUGH:
-        return True
-    if embedder is None or not wording.filler or substance > _ENOUGH + wording.filler:
-        return False
-    likeness = (embedder.embed(_EMPTY_SENTENCES) @ embedder.embed([subject.prose])[0]).max()
-    share = wording.filler / (wording.filler + substance)
-    return bool(likeness + share * _WEIGHT_OF_FILLER >= _EMPTY_ENOUGH)
+    @property
+    def is_lost_in_filler(self) -> bool:
+        news = self.substance - self.inputs
+        return (
+            self.filler >= 2
+            and news < _ENOUGH
+            and (self.substance < 1 or self.filler >= 2.5 * news)
+        )
+
+
+def _spells_out(part: str, key: str) -> bool:
+    """Whether a word is one of the name's, perhaps in full: `sync` and `synchronize`."""
+    return english.same_root(key, part) or (len(part) > 3 and key.startswith(part))
+
+
+def _as_action(key: str, *, is_first: bool) -> frozenset[str]:
+    """What a word does, if it is the opening verb or a verb made a noun, as `calculation` is."""
+    is_verb = is_first or key.endswith("ion")
+    return english.ACTIONS.get(key.removesuffix("ion") if is_verb else "", frozenset())

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from earnest.core._text import inert, shorten
 from earnest.tools._from_schema import python_name
-from earnest.tools._notes import note_on
 from earnest.tools._ranking import Ranking, words
 from earnest.tools._stubs import render_stubs
 from earnest.tools._tool import Tool
@@ -50,15 +49,6 @@ def with_search(tools: Sequence[Tool], limit: int, count: TokenCounter) -> tuple
 def index_of(tools: Sequence[Tool]) -> str | None:
     """What a prompt holds in place of stubs, if `with_search` found them too long."""
     return tools[-1].index if tools and isinstance(tools[-1], _Search) else None
-
-
-def help_text(tool: Tool) -> str:
-    """What `help` shows below the signature: all that the stub would have said."""
-    interface = tool._interface
-    notes = {parameter.name: note_on(parameter.annotation) for parameter in interface.parameters}
-    notes["Returns"] = note_on(interface.returns)
-    noted = "\n".join(f"{name}: {inert(note)}" for name, note in notes.items() if note)
-    return "\n\n".join(filter(None, [interface.description, noted, *tool._stub.classes.values()]))
 
 
 class _Search(Tool[..., list[ToolMatch]]):

@@ -1,0 +1,22 @@
+"""`earnest mcp`."""
+
+from earnest.cli import _agent_options as shared
+from earnest.cli._common import PolicyOption, load_policy, new_app
+
+app = new_app()
+
+
+@app.command()
+def mcp(
+    policy: PolicyOption = None,
+    files: shared.FilesOption = None,
+    tools: shared.ToolsOption = None,
+    out: shared.OutOption = None,
+) -> None:
+    """Serve confined, stateful Python to an MCP client, over stdin and stdout."""
+    from earnest.cli._outcome import only_results_on_stdout, prepare_folder
+    from earnest.integrations.mcp._serve import SandboxServer
+
+    with only_results_on_stdout():  # a module may print as it is imported
+        loaded = [tool for reference in tools or () for tool in shared.load_tools(reference)]
+    SandboxServer(load_policy(policy), loaded, files or (), prepare_folder(out)).serve()

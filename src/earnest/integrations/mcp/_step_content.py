@@ -1,0 +1,85 @@
+"""What a step did, as the result of an MCP call."""
+
+import base64
+from pathlib import Path
+
+import mcp_types as types
+
+from earnest.core._errors import UsageError
+from earnest.core._files import OutputFile
+from earnest.core._policy import format_size
+from earnest.core._results import StepResult
+from earnest.core._text import shorten
+from earnest_guest.preview import preview
+
+_MOST_IMAGES = 8
+_LARGEST_IMAGE = 3 * 2**20
+# A client's model refuses the whole conversation over one image that is not what it claims.
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF8": "image/gif",
+}
+
+
+def text_result(text: str, *, failed: bool) -> types.CallToolResult:
+    sendable = text.encode(errors="backslashreplace").decode()
+    return types.CallToolResult(content=[types.TextContent(text=sendable)], is_error=failed)
+
+
+def step_content(result: StepResult, out: Path | None) -> types.CallToolResult:
+    """The text, then the images. Files are also saved in `out`, if that is given."""
+    images, left_out = _images(result.output_files)
+    sections = [
+        result.stdout.rstrip(),
+        result.stderr and f"Stderr:\n{result.stderr.rstrip()}",
+        result.display,
+        result.answered and f"final_answer: {preview(result.answer, 5_000)}",
+        result.failure and str(result.failure),
+        *result.notes,
+        _files(result.output_files, out),
+        left_out
+        and f"Not shown, as the limit is {_MOST_IMAGES} images of {format_size(_LARGEST_IMAGE)} "
+        f"each: {_names(left_out)}",
+    ]
+    text = "\n".join(section for section in sections if isinstance(section, str) and section)
+    denials = [denial.message for denial in result.denials[:3] if denial.message not in text]
+    text = "\n".join(filter(None, [text, *denials])) or "The code ran and printed nothing."
+    answer = text_result(text, failed=result.failure is not None)
+    answer.content += images
+    return answer
+
+
+def _images(files: tuple[OutputFile, ...]) -> tuple[list[types.ImageContent], list[OutputFile]]:
+    images: list[types.ImageContent] = []
+    left_out = []
+    for file in files:
+        if file.media_type not in _SIGNATURES.values():
+            continue
+        if file.size > _LARGEST_IMAGE or len(images) == _MOST_IMAGES:
+            left_out.append(file)
+            continue
+        data = file.read_bytes()
+        if kind := next(
+            (kind for sign, kind in _SIGNATURES.items() if data.startswith(sign)), None
+        ):
+            images.append(types.ImageContent(data=base64.b64encode(data).decode(), mime_type=kind))
+    return images, left_out
+
+
+def _files(files: tuple[OutputFile, ...], out: Path | None) -> str:
+    if not files:
+        return ""
+    written = f"Files written: {_names(list(files))}"
+    if out is None:
+        return written
+    try:
+        for file in files:
+            file.save(out)
+    except (OSError, UsageError) as error:
+        return f"{written}\nThey could not all be saved for the user: {error}"
+    return f"{written}\nThe user has copies in {out}"
+
+
+def _names(files: list[OutputFile]) -> str:
+    return shorten(", ".join(file.name for file in files), 400)

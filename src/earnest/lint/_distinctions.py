@@ -1,4 +1,4 @@
-"""What tells two alike-sounding tools apart. Any one of these is enough."""
+"""What tells two alike-sounding tools apart. Any one of `_TESTS` is enough."""
 
 import re
 from collections.abc import Callable
@@ -62,11 +62,16 @@ def _is_the_reverse(a: Purpose, b: Purpose) -> bool:
 
 
 def _needs_other_inputs(a: Purpose, b: Purpose) -> bool:
-    """One needs nothing and the other something, or they take the ids of different things."""
-    if not a.inputs and b.inputs:
-        names = " ".join(parameter.name for parameter in a.subject.interface.parameters)
-        offered = set(map(english.stem, english.words(names)))
-        return all(offered.isdisjoint(name) for name in b.inputs)
+    """One needs nothing, and the other needs something that the first does not even take."""
+    if a.inputs or not b.inputs:
+        return False
+    names = " ".join(parameter.name for parameter in a.subject.interface.parameters)
+    offered = set(map(english.stem, english.words(names)))
+    return all(offered.isdisjoint(name) for name in b.inputs)
+
+
+def take_other_ids(a: Purpose, b: Purpose) -> bool:
+    """`order_id` against `customer_id`. Only a hint, since the two words may be synonyms."""
     ours, theirs = _identified(a), _identified(b)
     return bool(ours and theirs) and not any(english.synonymous(x, y) for x in ours for y in theirs)
 

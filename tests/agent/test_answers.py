@@ -49,7 +49,7 @@ def test_an_answer_of_the_wrong_type_goes_back(output_type, wrong, right, expect
     run = CodeAgent(model).run("Go.", output_type=output_type)
     assert run.answer == expected
     assert "must be of type" in told(model, 0)
-    assert "must be" in told(model, 1)
+    assert "did not accept the answer" in told(model, 1)
 
 
 def test_the_model_sees_the_fields_and_may_define_the_class_itself():

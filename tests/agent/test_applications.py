@@ -10,7 +10,7 @@ from decimal import Decimal
 import pytest
 
 from earnest import CodeAgent, Policy, Store, UsageError, events, tool
-from tests.agent.helpers import py, run_script, scripted, seen, told
+from tests.agent.helpers import py, run_script, scripted, seen, told, wait_until
 
 SPIN = "started()\nwhile True: pass"
 
@@ -90,10 +90,8 @@ def test_leaving_a_stream_after_a_step_makes_no_further_request(tmp_path):
 
 
 def wait_for_statuses(path):
-    deadline = time.monotonic() + 10
-    while "running" in (found := statuses(path)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return found
+    wait_until(lambda: "running" not in statuses(path))
+    return statuses(path)
 
 
 def nested_spinner(path):
@@ -278,6 +276,20 @@ def test_a_sub_agents_doubts_reach_the_caller_and_it_cannot_skip_approval():
     )
     assert made == []
     assert run.warnings[0].startswith("Sub-agent `helper`: The tool `refund`")
+
+
+def test_a_sub_agent_whose_call_timed_out_ends_with_its_caller():
+    (started, running), heard = signal(), []
+    helper = tool(CodeAgent(scripted(SPIN), [started]).as_tool("helper", "Helps."), timeout=0.1)
+
+    def once_running(messages):
+        assert running.wait(20)
+        return py("final_answer(1)")
+
+    run_script("helper('Spin.')", once_running, tools=[helper], listeners=[heard.append])
+    wait_until(lambda: sum(isinstance(event, events.RunFinished) for event in heard) == 2)
+    ended = {e.depth: e.run.status for e in heard if isinstance(e, events.RunFinished)}
+    assert ended == {0: "answered", 1: "cancelled"}
 
 
 def test_a_conversation_keeps_history_variables_and_true_tracebacks():

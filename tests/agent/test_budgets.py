@@ -1,5 +1,6 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_dollars_need_a_price_for_sub_agents_too():
 
 
 def test_seconds_stop_running_code():
-    run, _ = run_script("import time\ntime.sleep(600)", budget=Budget(seconds=0.5))
+    run, _ = run_script("import time\ntime.sleep(600)", budget=Budget(seconds=1.5))
     assert run.status == "out_of_budget"
     assert run.steps[0].result.failure.subject == "deadline"
 
@@ -90,7 +91,7 @@ def test_seconds_stop_an_async_tool():
         """Take a long time."""
         await asyncio.sleep(600)
 
-    run, _ = run_script("await slow()", tools=[slow], budget=Budget(seconds=1))
+    run, _ = run_script("await slow()", tools=[slow], budget=Budget(seconds=0.5))
     assert run.status == "out_of_budget"
 
 
@@ -106,14 +107,18 @@ def test_seconds_stop_a_slow_model():
     assert "while the model was replying" in run.error
 
 
-def test_waiting_for_approval_costs_no_seconds_even_in_a_sub_agent():
+def test_waiting_for_approval_costs_no_seconds_even_in_a_sub_agent(monkeypatch):
     @tool(requires_approval=True)
     def pay() -> str:
         """Pay."""
         return "paid"
 
+    hours = []
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + 3600 * len(hours))
+    monkeypatch.setattr("earnest.agent._budget.time", clock)
+
     def slow_yes(call):
-        time.sleep(2.2)
+        hours.append(call)
         return True
 
     payer = CodeAgent(scripted("final_answer(pay())"), [pay]).as_tool("payer", "Pays.")
@@ -122,7 +127,7 @@ def test_waiting_for_approval_costs_no_seconds_even_in_a_sub_agent():
         "final_answer(done)",
         tools=[payer],
         approver=slow_yes,
-        budget=Budget(seconds=2),
+        budget=Budget(seconds=600),
     )
     assert (run.answer, run.at_limit) == ("paid", False)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from earnest import Store
+from earnest import Budget, Store
 from tests.agent.helpers import py, wait_until
 from tests.models.server import FakeServer
 
@@ -82,13 +82,14 @@ def test_no_row_of_an_answer_is_left_out(cli, script):
 
 def test_a_spent_budget_exits_1_and_resumes_with_a_new_one(cli, script):
     script("x = 6")
-    spent = cli("run", "Go.", *OWN, "--steps", "1")
+    spent = cli("run", "Go.", *OWN, "--steps", "1", "--tokens", "9000")
     assert (spent.returncode, spent.stdout) == (1, "")
     assert f"earnest resume {last_run().id} --steps" in spent.stderr
-    assert cli("resume", "last").returncode == 2
+    assert "Give --steps too" in cli("resume", "last", "--seconds", "60").stderr
     script("final_answer(x * 7)")
     done = cli("resume", "last", "--steps", "3", "--json")
     assert (done.returncode, json.loads(done.stdout)["answer"]) == (0, 42)
+    assert last_run().setup.budget == Budget(steps=4, tokens=9000)
 
 
 def test_resume_rebuilds_the_model_and_tools_from_another_folder(cli, tmp_path):

@@ -1,10 +1,15 @@
 import asyncio
+import random
+import threading
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from typing import Any, Literal
 
 import pytest
 
 from earnest import Budget, CodeAgent, Store, UsageError, events, tool
+from earnest.agent._answers import AnswerRules
+from earnest.agent._stored_rules import rules_as_labels, rules_to_resume
 from earnest.models import ModelError
 from earnest.sandbox._session import Session
 from earnest.store import StoreError
@@ -252,3 +257,35 @@ def test_an_open_conversation_resumes_in_its_own_sandbox(refund, made, any_store
         assert agent.resume(paused.id, approve=paused.pending).answer == 0
         assert chat.run("Next.").answer == 1
     assert len(made) == 1
+
+
+def test_a_snapshot_that_hangs_holds_up_no_step(refund, made, path):
+    released = threading.Event()
+
+    class Hanging(Session):
+        def snapshot(self, max_bytes):
+            released.wait()
+            return super().snapshot(max_bytes)
+
+    def release(messages):
+        released.set()
+        return py("final_answer(1)")
+
+    model = scripted(*[f"refund({number}, 5)" for number in range(5)], release)
+    assert CodeAgent(model, [refund], store=path, backend=Hanging).run("Go.").answer == 1
+    assert len(made) == 5
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_types_come_back_from_labels(seed):
+    rng = random.Random(seed)
+
+    def some_type(depth):
+        if depth == 0:
+            return rng.choice([int, str, Decimal, Total, Any, Literal["a", 1]])
+        a, b = some_type(depth - 1), some_type(rng.randrange(depth))
+        return rng.choice([list[a], dict[str, a], tuple[a, ...], tuple[a, b], a | b, a | None])
+
+    output_type = some_type(rng.randrange(4))
+    labels = rules_as_labels(AnswerRules(output_type))
+    assert rules_to_resume(labels, None, None, None).output_type == output_type

@@ -54,6 +54,16 @@ class Spent:
             seconds=budget.seconds and budget.seconds + self.seconds,
         )
 
+    def left_of(self, budget: Budget) -> dict[str, float]:
+        """What remains of each limit that `budget` sets."""
+        spent = {
+            "steps": self.steps,
+            "tokens": self.usage.total_tokens,
+            "usd": self.usage.usd or 0.0,
+            "seconds": self.seconds,
+        }
+        return {name: limit - spent[name] for name in spent if (limit := getattr(budget, name))}
+
 
 class Stopwatch(NamedTuple):
     started: float

@@ -91,11 +91,13 @@ class Transcript:
     def add_task(self, text: str, images: tuple[Image, ...] = ()) -> None:
         if self._task.told.whole:
             self._summary.add_finished_turn(self._task.told.whole, self._answer)
+        if self._note not in self._recent[-1:]:
+            self._note = None
         self._task, self._answer = _Entry(_Text(text), images=images), None
         self._add(self._task)
 
     def add_note(self, text: str) -> None:
-        """Tell the model something that stays in view until the next note."""
+        """Tell the model something that stays in view until the next note or turn."""
         self._note = _Entry(_Text(text))
         self._add(self._note)
 

@@ -18,6 +18,7 @@ from earnest.core._runs import Run
 from earnest.core._text import clip, shorten
 
 if TYPE_CHECKING:
+    from earnest.store import Store
     from earnest.store._journal import Journal as StoreJournal
 
 _MOST_CALLS_TOLD = 20
@@ -30,9 +31,12 @@ def read_paused(store: "StoreJournal", run: Run) -> Paused:
         [turn.id for turn in store.list(conversation_id=conversation)] if conversation else [run.id]
     )
     turns = [_read_history(store, run_id) for run_id in reversed(ids)]
+    return Paused(turns, store.load_snapshot(ids[0]), spent_by(store, run), rules=None)
+
+
+def spent_by(store: "Store", run: Run) -> Spent:
     steps = len(run.steps) + _sub_agent_steps(store, run.id)
-    spent = Spent(steps, run.usage, sum(step.seconds for step in run.steps))
-    return Paused(turns, store.load_snapshot(ids[0]), spent, rules=None)
+    return Spent(steps, run.usage, sum(step.seconds for step in run.steps))
 
 
 def _read_history(store: "StoreJournal", run_id: str) -> History:
@@ -41,7 +45,7 @@ def _read_history(store: "StoreJournal", run_id: str) -> History:
     return history
 
 
-def _sub_agent_steps(store: "StoreJournal", run_id: str) -> int:
+def _sub_agent_steps(store: "Store", run_id: str) -> int:
     children = store.list(parent_id=run_id)
     return sum(child.steps + _sub_agent_steps(store, child.id) for child in children)
 

@@ -73,11 +73,11 @@ def resume(agent: "CodeAgent", run_id: str, options: ResumeOptions, driver: Driv
         else:
             workspace = Workspace(agent, store, setup.conversation_id)
             cleanup.callback(workspace.close)
-        run = ActiveRun(workspace, history, rules, driver, total, spent=paused.spent, claim=store)
         if workspace.is_open:
             note = "The run goes on in the same sandbox."
         else:
             note = restore(workspace.open(), paused, rules.describe())
+        run = ActiveRun(workspace, history, rules, driver, total, spent=paused.spent, claim=store)
         run.record(RunResumed, setup=setup, budget=total, note=note)
         undo_claim.pop_all()
         return conclude(run, lambda: _continue(run, note, decisions))

@@ -56,7 +56,6 @@ def run_turn(workspace: Workspace, task: Task, driver: Driver) -> Run:
         labels=task.labels | rules_as_labels(task.rules),
     )
     history = History(new_id(), configured(setup, agent), time.time())
-    run = ActiveRun(workspace, history, task.rules, driver, budget, parent=parent)
     images = _images_to_show(agent, task)
 
     if not workspace.is_open:
@@ -64,6 +63,7 @@ def run_turn(workspace: Workspace, task: Task, driver: Driver) -> Run:
     names = [workspace.backend.add_file(path) for path in task.files]
     for name, value in task.variables.items():
         workspace.backend.set(name, value)
+    run = ActiveRun(workspace, history, task.rules, driver, budget, parent=parent)
     run.record(RunStarted, setup=history.setup, time=history.started)
     workspace.turns.append(history)
     message = task_message(task.text, names, task.variables, task.rules.describe())

@@ -81,8 +81,8 @@ class AgentOptions:
         changes["tools"] = [*(own.tools if own else ()), *tools]
         return replace(own, **changes) if own else CodeAgent(**changes)
 
-    def build_for(self, run_id: str) -> tuple["CodeAgent", Run]:
-        """A stored run, and the agent with which to continue it."""
+    def build_for(self, run_id: str) -> tuple["CodeAgent", Run, "AgentOptions"]:
+        """The agent with which to continue a stored run, that run, and the options in effect."""
         from earnest.store import Store
 
         own = self.build() if self.agent else None
@@ -90,7 +90,7 @@ class AgentOptions:
         with Store(path) as store:
             run = store.get(run_id)
         if own:
-            return own, run
+            return own, run, self
         setup = run.setup
         if setup.source != "earnest":
             raise UsageError(
@@ -112,7 +112,7 @@ class AgentOptions:
             raise UsageError(
                 f"Run {run.id} had the tool `{min(missing)}`. Give --agent or --tools."
             )
-        return built, run
+        return built, run, options
 
     def as_labels(self) -> dict[str, str]:
         """What `earnest resume` needs to build the same agent."""
@@ -152,11 +152,6 @@ class AgentOptions:
         if not self.tools and os.path.isdir(stored["folder"]):
             os.chdir(stored["folder"])
         return options
-
-
-def command_labels(run: Run) -> dict[str, str]:
-    """The labels that `AgentOptions.as_labels` gave a run."""
-    return {name: value for name, value in run.setup.labels.items() if name == _LABEL}
 
 
 def budget_from(

@@ -8,6 +8,7 @@ import typer
 
 from earnest.cli import _agent_options as shared
 from earnest.cli._common import PolicyOption, StoreOption, new_app
+from earnest.core._errors import UsageError
 from earnest.core._runs import RunStatus
 
 app = new_app()
@@ -47,11 +48,15 @@ def chat(
         agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
     )
     with only_results_on_stdout():
-        built, stored = options.build_for(resume) if resume else (options.build(), None)
-    labels = shared.command_labels(stored) if stored else options.as_labels()
+        if resume:
+            built, stored, options = options.build_for(resume)
+            resume = stored.id
+        else:
+            built = options.build()
+    labels = options.as_labels()
     budget = shared.budget_from(built.budget, steps, tokens, usd, seconds)
     status = 0
-    with watched(built).conversation(resume=stored.id if stored else None) as conversation:
+    with watched(built).conversation(resume=resume) as conversation:
         for task in _turns():
             try:
                 with only_results_on_stdout():
@@ -78,6 +83,8 @@ def _turns() -> Iterator[str]:
             line = input("> " if at_terminal and sys.stdout.isatty() else "")
         except EOFError:
             return
+        except UnicodeDecodeError as error:
+            raise UsageError(f"The input is not valid {error.encoding} text.") from None
         line = line.strip().removeprefix("\ufeff")
         if line in _FAREWELLS:
             return

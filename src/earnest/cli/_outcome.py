@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +80,10 @@ def _how_to_continue(run: Run, store: StorePath) -> str:
     if run.pending:
         calls = "".join(f"\n  {call.id}: {call}" for call in run.pending)
         return f"To decide: {command} --approve [CALL], or --deny [CALL]{calls}"
-    more = " --steps 10" if run.status is RunStatus.OUT_OF_BUDGET else ""
-    return f"To continue: {command}{more}"
+    if run.status is RunStatus.OUT_OF_BUDGET and run.setup.budget:
+        limits = asdict(run.setup.budget)
+        command += "".join(f" --{name} {limit}" for name, limit in limits.items() if limit)
+    return f"To continue: {command}"
 
 
 def _whole_text(answer: Any) -> str:

@@ -7,6 +7,7 @@ from typer.core import TyperCommand
 
 from earnest.cli import _agent_options as shared
 from earnest.cli._common import JsonOption, PolicyOption, StoreOption, new_app
+from earnest.core._errors import UsageError
 from earnest.core._runs import Budget, Run
 
 app = new_app()
@@ -51,7 +52,7 @@ def resume(
 ) -> None:
     """Continue a stored run, with the agent that `earnest run` was given or with --agent.
 
-    A new budget counts from here on. Without one, the run has what it had left.
+    A limit that is given counts from here on. Of the others, the run has what it had left.
     """
     from earnest.cli._live import watched
     from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
@@ -61,14 +62,32 @@ def resume(
         agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
     )
     with only_results_on_stdout():
-        built, stored = options.build_for(run_id)
+        built, stored, _ = options.build_for(run_id)
         result = watched(built).resume(
             stored.id,
             approve=_calls(approve, stored, except_for=deny),
             deny=_calls(deny, stored, except_for=approve),
-            budget=shared.budget_from(stored.setup.budget or Budget(), steps, tokens, usd, seconds),
+            budget=_new_budget(
+                built.store, stored, steps=steps, tokens=tokens, usd=usd, seconds=seconds
+            ),
         )
     raise typer.Exit(report(result, out=out, store=built.store, as_json=as_json))
+
+
+def _new_budget(path: Any, run: Run, **limits: float | None) -> Budget | None:
+    from earnest.agent._restore import spent_by
+    from earnest.store import Store
+
+    given = {name: limit for name, limit in limits.items() if limit is not None}
+    if not given:
+        return None
+    with Store(path) as store:
+        left = spent_by(store, run).left_of(run.setup.budget or Budget())
+    for name, amount in left.items():
+        if amount <= 0 and name not in given:
+            raise UsageError(f"Run {run.id} has spent its `{name}` budget. Give --{name} too.")
+    amounts: dict[str, Any] = {"steps": None, **left, **given}
+    return Budget(**amounts)
 
 
 def _calls(given: list[str] | None, run: Run, except_for: list[str] | None) -> list[str]:

@@ -9,8 +9,11 @@ import typer
 from earnest.cli import _agent_options as shared
 from earnest.cli._common import JsonOption, PolicyOption, StoreOption, new_app
 from earnest.core._decoding import decode_text
+from earnest.core._errors import UsageError
 
 app = new_app()
+
+_LONGEST_TASK = 16 * 2**20
 
 
 @app.command()
@@ -38,7 +41,7 @@ def run(
     from earnest.cli._outcome import only_results_on_stdout, prepare_folder, report
 
     if task == "-":
-        task = decode_text(sys.stdin.buffer.read(), "stdin")
+        task = _read_task()
     options = shared.AgentOptions(
         agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
     )
@@ -49,3 +52,10 @@ def run(
         labels = options.as_labels()
         result = built.run(task, files=files, images=images, budget=budget, labels=labels)
     raise typer.Exit(report(result, out=out, store=built.store, as_json=as_json))
+
+
+def _read_task() -> str:
+    data = sys.stdin.buffer.read(_LONGEST_TASK + 1)
+    if len(data) > _LONGEST_TASK:
+        raise UsageError(f"The task is over {_LONGEST_TASK >> 20} MiB. Give data with --file.")
+    return decode_text(data, "stdin").strip()

@@ -1,0 +1,134 @@
+"""A downloaded page as Markdown."""
+
+import codecs
+import contextlib
+import re
+import time
+from typing import Any
+from urllib.parse import urljoin
+
+from bs4 import BeautifulSoup, Tag
+from bs4.dammit import EncodingDetector
+from markdownify import MarkdownConverter
+
+from earnest.toolbox._fetch import Download
+
+_UNSEEN = ("script", "style", "template", "svg", "title")
+_TEXT_TYPE = re.compile(r"text/.*|application/(.*[+-])?(json|ndjson|xml|javascript|yaml|toml)")
+_HTML_START = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
+# Browsers read these labels as a larger encoding, and pages rely on it.
+_SUPERSETS = {
+    "ascii": "cp1252",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "gb2312": "gb18030",
+    "gbk": "gb18030",
+    "shift_jis": "cp932",
+    "euc_kr": "cp949",
+}
+_ALIASES = {"windows-31j": "cp932", "x-sjis": "cp932", "x-gbk": "gbk", "windows-874": "cp874"}
+_NOT_FOR_PAGES = ("idna", "punycode", "raw-unicode-escape", "undefined", "unicode-escape", "utf-7")
+
+
+def as_markdown(download: Download, deadline: float) -> str:
+    """HTML is converted, and other text is left as it is. Raises `ValueError` for anything else."""
+    kind = download.headers.get_content_type()
+    is_untyped = "Content-Type" not in download.headers
+    if not _TEXT_TYPE.fullmatch(kind):
+        raise ValueError(f"The page is {kind[:80]}, and only HTML and text can be read.")
+    is_html = kind in ("text/html", "application/xhtml+xml")
+    text, remark = _decoded(download, is_markup=is_html or is_untyped or kind.endswith("xml"))
+    if "\0" in text[:1024]:
+        raise ValueError("The page is binary data, and only HTML and text can be read.")
+    if is_html or (is_untyped and _HTML_START.match(text)):
+        text = _converted(text, download.url, deadline)
+    return (text if text.strip() else "[The page has no text. Its scripts are not run.]") + remark
+
+
+def _decoded(download: Download, *, is_markup: bool) -> tuple[str, str]:
+    """The text, and a remark if it may not be what the author wrote."""
+    body, marked = EncodingDetector.strip_byte_order_mark(download.body)
+    inner = EncodingDetector.find_declared_encoding(body[:8192], True, True) if is_markup else None
+    if inner and inner.startswith("utf-16"):  # if it could be read as ASCII, it is not true
+        inner = "utf-8"
+    labels = (marked, download.headers.get_content_charset(), inner)
+    encoding = next(filter(None, map(_encoding, labels)), None)
+    # Servers often claim Latin-1 by default, and real Latin-1 is almost never valid UTF-8.
+    for candidate in ("utf-8", "cp1252") if encoding == "cp1252" else (encoding or "utf-8",):
+        with contextlib.suppress(UnicodeDecodeError):
+            return body.decode(candidate), ""
+    fault = f"is not all valid {encoding}" if encoding else "states no encoding, and is not UTF-8"
+    remark = f"\n\n[The page {fault}, so some characters may be wrong.]"
+    return body.decode(encoding or "cp1252", "replace"), remark
+
+
+def _encoding(label: str | None) -> str | None:
+    try:
+        name = codecs.lookup(_ALIASES.get(label or "", label or "")).name
+        b" ".decode(name, "replace")  # refuses `zlib` and the like
+    except (LookupError, ValueError):
+        return None
+    return None if name in _NOT_FOR_PAGES else _SUPERSETS.get(name, name)
+
+
+def _converted(html: str, url: str, deadline: float) -> str:
+    soup = _TimedSoup(re.sub(r"^\s*<\?xml[^>]*>", "", html), deadline)
+    title = " ".join(soup.title.get_text().split()) if soup.title else ""
+    if base := soup.find("base", href=True):
+        url = _absolute(url, str(base["href"])) or url
+    for tag in soup.find_all():
+        _check_time(deadline)
+        if tag.name in _UNSEEN:
+            tag.clear()
+        for key in tag.attrs.keys() & {"href", "src"}:
+            tag[key] = _absolute(url, str(tag[key]))
+        for key in tag.attrs.keys() & {"colspan"}:  # each column is written out
+            tag[key] = tag[key] if len(tag[key]) < 3 else "99"
+    try:
+        text = _Converter(deadline).convert_soup(soup)
+    except RecursionError:
+        text = soup.get_text("\n", strip=True)
+    return f"# {title}\n\n{text}" if text and title and title not in text[:500] else text
+
+
+def _absolute(base: str, link: str) -> str:
+    """Empty for what cannot be followed, such as an image that is spelt out in its address."""
+    try:
+        joined = urljoin(base, link.strip())
+    except ValueError:
+        return ""
+    return "" if joined.lower().startswith(("data:", "javascript:")) else joined.replace(" ", "%20")
+
+
+def _check_time(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise TimeoutError
+
+
+class _TimedSoup(BeautifulSoup):
+    def __init__(self, html: str, deadline: float) -> None:
+        self._deadline = deadline
+        super().__init__(f"<!doctype html>{html}", "lxml", huge_tree=True)
+
+    def handle_starttag(self, *args: Any, **kwargs: Any) -> Tag | None:
+        _check_time(self._deadline)
+        return super().handle_starttag(*args, **kwargs)
+
+
+class _Converter(MarkdownConverter):
+    def __init__(self, deadline: float) -> None:
+        super().__init__(
+            heading_style="atx",
+            bullets="-",
+            escape_underscores=False,
+            escape_asterisks=False,
+            sub_symbol="<sub>",
+            sup_symbol="<sup>",  # or 10<sup>6</sup> would read as 106
+            table_infer_header=True,
+        )
+        self._deadline = deadline
+
+    def process_tag(self, node: Tag, parent_tags: set[str] | None = None) -> str:
+        _check_time(self._deadline)
+        text: str = super().process_tag(node, parent_tags)  # type: ignore[misc]
+        return text

@@ -10,10 +10,11 @@ import re
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from earnest_guest import causes
 from earnest_guest.grants import Grants
+from earnest_guest.kernel.confine import OWN_PROC_FILES
 from earnest_guest.steps import is_step
 from earnest_guest.wire import MAX_LISTED, Attempt
 
@@ -141,18 +142,23 @@ class Attempts:
                 return Attempt("write", path)
         return None
 
-    def _check(self, operation: str, name: Any, *, follow: bool = True) -> None:
+    def _check(
+        self, operation: Literal["read", "write"], name: Any, *, follow: bool = True
+    ) -> None:
         if isinstance(name, int):
             name = os.readlink(f"/proc/self/fd/{name}")
         path = os.path.abspath(os.fsdecode(name))
-        if self._grants.allow(operation, path) and not (follow and os.path.islink(path)):
+        # The common cases, an installed module and a file in the working folder, need no lookup.
+        installed = operation == "read" and path.endswith((".py", ".pyc"))
+        nearby = name == os.path.basename(path) and not os.path.islink(path)
+        if (installed or nearby) and self._grants.allow(operation, path):
             return
         path = _resolve(path) if follow else _resolve_folder(path)
         if not self._grants.allow(operation, path) and not _is_own(path):
             self.note(
                 Attempt(operation, path[:4096]),
                 reported=operation == "write" or os.path.exists(path),
-            )  # type: ignore[arg-type]
+            )
 
     def _on_open(self, _: str, arguments: tuple[Any, ...]) -> None:
         name, _, flags = arguments
@@ -197,8 +203,8 @@ def _resolve_folder(path: str) -> str:
 
 def _is_own(path: str) -> bool:
     """Whether this is one of the sandbox's own /proc files or pipes, which no grant lists."""
-    own = f"/proc/{os.getpgrp()}/", f"/proc/{os.getpid()}/"
-    return bool(re.fullmatch(f"{own[0]}(maps|statm?|status)|{own[1]}fd/.*", path))
+    granted = f"/proc/{os.getpgrp()}/({'|'.join(OWN_PROC_FILES)})"
+    return bool(re.fullmatch(f"{granted}|/proc/{os.getpid()}/fd/.*", path))
 
 
 def _importing(frame: FrameType | None) -> bool:

@@ -71,7 +71,9 @@ class Channel:
 
         def deliver(outcome: Outcome) -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(lambda: future.done() or future.set_result(outcome))
+                loop.call_soon_threadsafe(
+                    lambda: None if future.done() else future.set_result(outcome)
+                )
 
         self._waiters[call.call] = deliver
         self._loops[loop] = self._loops.get(loop, 0) + 1

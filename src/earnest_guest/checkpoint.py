@@ -7,13 +7,12 @@ import ctypes
 import os
 import signal
 import struct
-import sys
 import threading
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 from earnest_guest import descriptors, wire
+from earnest_guest.forking import quiet_fork
 from earnest_guest.kernel.libc import libc
 from earnest_guest.kernel.numbers import NUMBERS
 
@@ -76,7 +75,7 @@ class Checkpoints:
         reader, writer = os.pipe()
         with open(reader, "rb", 0) as settled:
             try:
-                if (child := _clone_as_sibling() if raw else _fork()) == 0:
+                if (child := _clone_as_sibling() if raw else quiet_fork()) == 0:
                     _settle(opened, writer, orphan=not raw)
                     return 0
             finally:
@@ -96,7 +95,7 @@ class Checkpoints:
                     return self._resume(descriptor, opened)
                 # Pickling runs the code's own methods, so it happens in a further copy.
                 with contextlib.suppress(OSError):
-                    if (saver := _fork()) == 0:
+                    if (saver := quiet_fork()) == 0:
                         self._save(descriptor)
                         os._exit(0)
                     os.close(descriptor)
@@ -106,7 +105,7 @@ class Checkpoints:
 
     def _resume(self, channel: int, opened: list[descriptors.Open]) -> Restored:
         # A raw clone skipped the C library's and Python's fork handlers; a real fork runs them.
-        if _fork():
+        if quiet_fork():
             os._exit(0)
         self._copy = 0
         return Restored(channel, descriptors.restore(opened))
@@ -114,7 +113,7 @@ class Checkpoints:
 
 def _settle(opened: list[descriptors.Open], writer: int, *, orphan: bool) -> None:
     try:
-        if orphan and _fork():
+        if orphan and quiet_fork():
             os._exit(0)
         descriptors.detach(opened)
         os.write(writer, struct.pack("i", os.getpid()))
@@ -127,15 +126,4 @@ def _clone_as_sibling() -> int:
     pid: int = libc.syscall(*_CLONE)
     if pid < 0:
         raise OSError(ctypes.get_errno(), "clone failed")
-    return pid
-
-
-def _fork() -> int:
-    """`os.fork`, without its warning about threads and without reseeding `random`."""
-    random = sys.modules.get("random")
-    state = random.getstate() if random else None
-    with warnings.catch_warnings(action="ignore"):
-        pid = os.fork()
-    if random and pid == 0:
-        random.setstate(state)
     return pid

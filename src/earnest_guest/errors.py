@@ -83,7 +83,7 @@ def _facts(
         yield "The sandbox has no standard input."
     for name in stubs.shadowed():
         value = summary(interpreter.namespace[name])
-        yield f"The variable `{name}` ({value}) shadows the tool of that name; `del {name}` restores it."
+        yield f"The variable `{name}` ({value}) shadows the tool; `del {name}` restores it."
 
 
 def _close_name(name: str, names: list[Any]) -> Iterator[str]:

@@ -75,6 +75,7 @@ def _use_pipes_for_output() -> None:
     ):
         os.dup2(writer, number)
         stream = open(number, "w", 1, "utf-8", errors, closefd=False)  # noqa: SIM115
+        stream.buffer.raw.name = f"<{name}>"  # type: ignore[attr-defined]
         vars(sys).update({name: stream, f"__{name}__": stream})
         os.dup2(log, number)
     for descriptor in (log, reader, writer):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib
 import io
+import marshal
 import os
 import pickle
 import select
@@ -21,6 +22,7 @@ from typing import Any
 
 import msgspec
 
+from earnest_guest.forking import quiet_fork
 from earnest_guest.steps import Interpreter
 from earnest_guest.wire import MAX_LISTED, SnapshotHeader
 
@@ -94,7 +96,7 @@ def _try_saving(
 ) -> str | None:
     """Write what `make` returns, or return the name at which it hung or crashed."""
     reader, writer = os.pipe()
-    if (child := os.fork()) == 0:
+    if (child := quiet_fork()) == 0:
         try:
             os.write(descriptor, struct.pack("i", os.getpid()))
             chunks = make(lambda name: os.write(writer, f"{name}\n".encode()) and None)  # type: ignore[arg-type]
@@ -216,6 +218,8 @@ def _pickler(file: io.BytesIO, stubs: dict[str, Any]) -> pickle.Pickler:
         def reducer_override(self, item: Any) -> Any:
             if id(item) in stub_names:
                 return provided, (stub_names[id(item)],)
+            if isinstance(item, types.CodeType):  # cloudpickle would drop its file name
+                return marshal.loads, (marshal.dumps(item),)
             if isinstance(item, io.TextIOWrapper):  # cloudpickle would swap in a StringIO
                 raise TypeError("it holds an open file")
             if isinstance(item, functools._lru_cache_wrapper) and item.__module__ == "__main__":

@@ -7,8 +7,9 @@ import io
 import linecache
 import os
 import sys
+import traceback
 import warnings
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 STEP_PREFIX = "<step "
@@ -81,9 +82,14 @@ class Interpreter:
             self.event_loop = asyncio.new_event_loop()
         loop = self.event_loop
         earlier = asyncio.all_tasks(loop)
+        main = run_codes()
         try:
-            return loop.run_until_complete(run_codes())
-        except (SystemExit, KeyboardInterrupt):
+            return loop.run_until_complete(main)
+        except (SystemExit, KeyboardInterrupt) as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            in_step = any(is_step(frame.f_code.co_filename) for frame, _ in frames)
+            if not in_step and (waiting := _waiting_at(main)):
+                error.__traceback__ = waiting
             # These leave the loop at once; the step's tasks must not go on in a later step.
             unfinished = asyncio.all_tasks(loop) - earlier
             for task in unfinished:
@@ -94,6 +100,13 @@ class Interpreter:
                     with contextlib.suppress(SystemExit, KeyboardInterrupt):
                         loop.run_until_complete(ending)
             raise
+
+
+def _waiting_at(coroutine: Any) -> TracebackType | None:
+    """A traceback of the awaits in which `coroutine` is suspended."""
+    if (frame := getattr(coroutine, "cr_frame", None)) is None:
+        return None
+    return TracebackType(_waiting_at(coroutine.cr_await), frame, frame.f_lasti, frame.f_lineno)
 
 
 def _compile(source: str, filename: str) -> list[CodeType]:

@@ -1,5 +1,6 @@
 """What code calls in place of the host's tools."""
 
+import _sitebuiltins
 import builtins
 import inspect
 import os
@@ -15,6 +16,8 @@ from earnest_guest.steps import Interpreter, StepOver
 CALL_ID = "_earnest_call"
 """The attribute that marks an exception as a tool's."""
 
+# Libraries look for these among the builtins, to detect Python 2 or a notebook.
+_PROBED_BY_LIBRARIES = {"buffer", "cmp", "display", "file", "long", "profile", "reload", "unicode"}
 _USES_ASYNC = re.compile(r"\b(await|async|asyncio|anyio)\b")
 
 
@@ -23,6 +26,18 @@ class _Source(str):
 
     def __repr__(self) -> str:
         return str(self)
+
+
+class _Help(_sitebuiltins._Helper):
+    """For a tool, `help` prints its whole stub, with the classes that its signature names."""
+
+    def __call__(self, *topics: Any, **options: Any) -> None:
+        topic = topics[0] if topics else None
+        topic = vars(sys.modules["__main__"]).get(topic) if isinstance(topic, str) else topic
+        if inspect.isfunction(topic) and (stub := vars(topic).get("_earnest_stub")):
+            print(stub)
+        else:
+            super().__call__(*topics, **options)
 
 
 class Stubs:
@@ -43,18 +58,22 @@ class Stubs:
                 is_async=False,
             )
         )
-        vars(builtins)["final_answer"] = self.final_answer
+        vars(builtins).update(final_answer=self.final_answer, help=_Help())
 
     def define(self, request: wire.SetTools, enum_members: dict[str, Any]) -> None:
         namespace = self._interpreter.namespace
         for name, old in self.provided.items():
-            if namespace.get(name) is old:
-                del namespace[name]
+            for place in (namespace, vars(builtins)):
+                if place.get(name) is old:
+                    del place[name]
         self.tools = {tool.name: self._stub(tool) for tool in request.tools}
         self.provided = {name: values.record_type(name) for name in request.records}
         self.provided |= {name: type(member) for name, member in enum_members.items()}
         self.provided |= self.tools
         namespace.update(self.tools)
+        # So that deleting a variable which shadows a tool brings the tool back at once.
+        for name in self.tools.keys() - _PROBED_BY_LIBRARIES:
+            vars(builtins).setdefault(name, self.tools[name])
         self.provide()
 
     def provide(self) -> None:
@@ -86,7 +105,7 @@ class Stubs:
             function.__name__ = function.__qualname__ = tool.name
         stub.__module__ = "builtins" if tool.name == "final_answer" else "__main__"
         stub.__doc__ = tool.doc
-        vars(stub)["__signature__"] = _signature(tool)
+        vars(stub).update(__signature__=_signature(tool), _earnest_stub=tool.stub)
         return stub
 
     def _can_await(self) -> bool:
@@ -164,13 +183,11 @@ class Stubs:
 
 
 def _builtin_base(error_class: type[BaseException]) -> type[BaseException]:
-    plain = (
-        base
-        for base in error_class.__mro__
-        if getattr(builtins, base.__name__, None) is base
-        and not issubclass(base, BaseExceptionGroup)
-    )
-    return next(plain)
+    for base in error_class.__mro__:
+        usable = issubclass(base, BaseException) and not issubclass(base, BaseExceptionGroup)
+        if usable and getattr(builtins, base.__name__, None) is base:
+            return base
+    return Exception
 
 
 def _signature(tool: wire.ToolDefinition) -> inspect.Signature:

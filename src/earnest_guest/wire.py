@@ -86,6 +86,7 @@ class ToolDefinition(msgspec.Struct, array_like=True):
     parameters: list[tuple[str, str, str | None, str | None]]
     returns: str | None
     is_async: bool
+    stub: str = ""
 
 
 class SetTools(Message):
@@ -114,6 +115,10 @@ class Set(Message):
 
 class Get(Message):
     name: str
+
+
+class GetDisplayed(Message):
+    """Asks for the value of the last step's final expression."""
 
 
 class ListVariables(Message):
@@ -148,9 +153,9 @@ class Unwind(Message):
     call: int
 
 
-HostMessage = (Setup | SetTools | Run | Commit | Set | Get | ListVariables | Load | Explain) | (
-    Returned | Raised | Unwind
-)
+HostMessage = (
+    Setup | SetTools | Run | Commit | Set | Get | GetDisplayed | ListVariables | Load | Explain
+) | (Returned | Raised | Unwind)
 
 
 # From the guest.

@@ -91,6 +91,7 @@ class Worker:
         self._step = 0
         self._interruptible = False
         self._displayed: Any = None
+        self._last_value: Any = None
         signal.signal(wire.INTERRUPT, self._interrupt)
 
     def serve(self, checkpoints: Checkpoints) -> NoReturn:
@@ -148,6 +149,7 @@ class Worker:
         return done
 
     def _display(self, value: Any) -> str | None:
+        self._last_value = value
         if value is None:
             return None
         if vars(builtins).get("_", self._displayed) is self._displayed:  # gettext uses it too
@@ -156,7 +158,7 @@ class Worker:
 
     def _notes(self, already_shadowed: list[str]) -> list[str]:
         notes = [
-            f"`{name}` is now a variable that shadows the tool of that name; `del {name}` restores it."
+            f"`{name}` is now a variable that shadows the tool; `del {name}` restores it."
             for name in self._stubs.shadowed()
             if name not in already_shadowed
         ]
@@ -191,6 +193,8 @@ class Worker:
                 namespace[name] = values.decode(parts)
             case wire.Get(name):
                 return namespace[name]
+            case wire.GetDisplayed():
+                return self._last_value
             case wire.SetTools():
                 self._stubs.define(request, values.decode(parts))
             case wire.ListVariables():

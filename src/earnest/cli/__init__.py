@@ -1,5 +1,6 @@
 """The `earnest` command. Each subcommand is a module here with a Typer `app`."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -32,6 +33,8 @@ _COMMANDS = {
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 for success, 1 for a failed run or findings, and 2 for misuse."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the locale may be ASCII
     try:
         if name in ("-h", "--help"):
             print(_overview())

@@ -42,6 +42,8 @@ class StepOptions:
     """Returns the value to record. `AnswerRejected` is a `tool` failure of `final_answer`."""
     answer_from: Callable[[tuple[Any, ...], dict[str, Any]], Any] | None = None
     """Makes the answer from `final_answer`'s arguments, if it is to take other than one value."""
+    on_output: Callable[[int, bytes], None] | None = None
+    """Given 1 or 2, for stdout or stderr, and the bytes as they are written."""
     call_started: Callable[[ToolCall], None] = _ignore
     call_finished: Callable[[ToolCall], None] = _ignore
 

@@ -191,7 +191,7 @@ class Calls:
         return False
 
     def make_stored(self, tool: Tool, call: ToolCall) -> None:
-        """Make a call from an earlier step. Storage keeps its arguments' values, not their classes."""
+        """Make an earlier step's call. A store keeps its arguments' values, not their classes."""
         call = replace(call, status=CallStatus.STARTED)
         try:
             arguments = tool._validate(*tool._validator.unbind(call.arguments))

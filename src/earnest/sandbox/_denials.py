@@ -49,8 +49,9 @@ def confirm(attempt: Attempt, policy: Policy, grants: Grants) -> Denial | None:
     else:
         rule = "hosts"
         allowed = f"only {_list(list(policy.hosts))}" if policy.hosts else "none"
-        private = f", which resolves to the private address {shorten(attempt.detail, 50)}"
-        text = f"connection to {shown}{private if attempt.detail else ''}. Policy `hosts` allows {allowed}"
+        if attempt.detail:
+            shown += f", which resolves to the private address {shorten(attempt.detail, 50)}"
+        text = f"connection to {shown}. Policy `hosts` allows {allowed}"
     message = f"Denied: {text}, for the whole run."
     return Denial(operation=operation, target=target, rule=rule, message=message)
 
@@ -63,8 +64,8 @@ def hidden_module(name: str, policy: Policy) -> Denial | None:
         return None
     path = os.path.dirname(spec.origin) if spec.submodule_search_locations else spec.origin
     message = (
-        f"Denied: importing `{name}`. It is part of the host's project, not an installed package, "
-        "so it is not on the sandbox's sys.path. Policy `read` decides whether its files can be read."
+        f"Denied: importing `{name}`. It is in the host's project and is not an installed package. "
+        "To import it, policy `read` must grant it and its folder must be added to sys.path."
     )
     return Denial(operation="read", target=path, rule="read", message=message)
 

@@ -23,7 +23,7 @@ from earnest_guest import wire
 MAX_THREADS = 1_000
 _F_SETSIG = 10
 _KILL_SECONDS = 5.0
-_FORKS_PER_CHECKPOINT = 2
+_OWN_PROCESSES = 6  # checkpoints and savers, some of which may be on their way out
 
 
 class Checkpoint(NamedTuple):
@@ -45,6 +45,7 @@ class Group:
         """Whether a step's thread is dealing with a breach."""
         self.savers: set[int] = set()
         """Processes that write a snapshot for us, and so are not the code's."""
+        self.saver_forks = 0
         self.lock = threading.RLock()
         self.closed = False
         self._policy = policy
@@ -54,7 +55,7 @@ class Group:
         self._lifeline = _tie_to_host(pid) if linux else ()
         self._checkpoint: Checkpoint | None = None
         self._older_copy = 0
-        self._own_forks = 0
+        self._checkpoint_forks = 0
         self._headroom = 0
         self._frozen = False
         self._cpu_seconds = 0.0
@@ -70,21 +71,28 @@ class Group:
         with self.lock, contextlib.suppress(OSError):
             data = self._rescue.recv(64 * size, socket.MSG_DONTWAIT)
             for start in range(0, len(data) - size + 1, size):
+                self._checkpoint_forks = 0
                 self._older_copy = self._checkpoint.pid if self._checkpoint else 0
                 self._checkpoint = Checkpoint(*wire.ANNOUNCEMENT.unpack_from(data, start))
         return self._checkpoint
 
-    def expect_own_forks(self, count: int = _FORKS_PER_CHECKPOINT) -> None:
-        """Keep our next forks from counting against the code's limit."""
+    def expect_checkpoint(self) -> None:
+        """Keep the forks that take or wake a checkpoint from counting against the code's limit."""
         with self.lock:
-            self._own_forks = min(self._own_forks + count, 4 * _FORKS_PER_CHECKPOINT)
+            self.checkpoint()
+            self._checkpoint_forks = 2
 
     def may_fork(self) -> bool:
         with self.lock:
             if self._frozen:
                 return False
-            if self._own_forks:
-                self._own_forks -= 1
+            if self._checkpoint_forks:
+                self.checkpoint()  # if it has been announced, this fork is the code's own
+            if self._checkpoint_forks:
+                self._checkpoint_forks -= 1
+                return True
+            if self.saver_forks:
+                self.saver_forks -= 1
                 return True
             if self._headroom <= 0 and not self.breach:
                 self._headroom = self._policy.processes - len(self._code(self._members()))
@@ -115,14 +123,14 @@ class Group:
                 self.breach = "memory"
             elif self.breach:
                 return
-            elif len(code) > self._policy.processes + len(self.savers):
+            elif len(code) > self._policy.processes + _OWN_PROCESSES:
                 self.breach = "processes"
             elif sum(process.threads for process in members) > MAX_THREADS:
                 self.breach = "threads"
             elif self._idle_cpu_seconds > max(self._policy.step_timeout, 1):
                 self.breach = "step_timeout"
             elif (self.busy or spent) and time.monotonic() >= self._disk_due:
-                self._check_disk(members)
+                self._check_disk(code, mid_step=self.busy)
 
     def check_finished_step(self) -> None:
         """The quick part of `check`, for what a short step can do between two polls."""
@@ -131,7 +139,7 @@ class Group:
             if worker and self._over_memory([worker], [worker]):
                 self.breach = "memory"
             elif not self.breach:
-                self._check_disk([])
+                self._check_disk(None)
 
     def _over_memory(self, members: list[_proc.Process], code: list[_proc.Process]) -> bool:
         limit = self._policy.memory
@@ -142,14 +150,18 @@ class Group:
         several = len(code) > 1 and sum(process.resident for process in code) > limit
         return several and sum(process.memory_share() for process in code) > limit
 
-    def _check_disk(self, members: list[_proc.Process]) -> None:
+    def _check_disk(self, code: list[_proc.Process] | None, *, mid_step: bool = False) -> None:
+        """`code` is the processes whose deleted files to count, if they are already known."""
         started = time.monotonic()
-        unlinked = {i: s for process in members for i, s in process.unlinked_files().items()}
+        if code is None:
+            was_over = self._disk_allowed > self._policy.disk
+            code = self._code(self._members()) if was_over or self.halting else []
+        unlinked = {i: s for process in code for i, s in process.unlinked_files().items()}
         try:
             used = self._scratch.usage() + sum(map(footprint, unlinked.values()))
         except Overgrown:
-            # As with bytes, a later step must be able to clear this up, if it does so at once.
-            if not (self._overgrown and members):
+            # As with bytes, a later step must get the chance to clear this up.
+            if not (self._overgrown and mid_step):
                 self.breach = "files"
             self._overgrown = True
         else:
@@ -163,7 +175,7 @@ class Group:
 
     def clear_breach(self) -> None:
         with self.lock:
-            self._check_disk([])
+            self._check_disk(None)
             self.breach, self._headroom, self._idle_cpu_seconds = None, 0, 0
             self.halting, self._contained_cpu_seconds = False, math.inf
 

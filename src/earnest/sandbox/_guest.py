@@ -11,7 +11,7 @@ import socket
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import msgspec
 
@@ -42,6 +42,7 @@ class Stream:
         self.descriptor = descriptor
         self.data = bytearray()
         self.size = 0
+        self.shown = 0
         self._limit = limit
         os.set_blocking(descriptor, False)
 
@@ -56,7 +57,7 @@ class Stream:
         return len(chunk) or None
 
     def take(self) -> bytearray:
-        data, self.data, self.size = self.data, bytearray(), 0
+        data, self.data, self.size, self.shown = self.data, bytearray(), 0, 0
         return data
 
 
@@ -267,8 +268,14 @@ class Guest:
             if stream := self._streams.get(descriptor):
                 self._read(stream)
 
+    def show_output(self, show: Callable[[int, bytes], None]) -> None:
+        for number, stream in ((1, self.stdout), (2, self.stderr)):
+            if fresh := bytes(stream.data[stream.shown :]):
+                stream.shown += len(fresh)
+                show(number, fresh)
+
     def dumped_stack(self, *, ask: bool) -> list[tuple[str, int, str]]:
-        """The steps' frames, outermost first, from the stack that C wrote at a crash or on demand."""
+        """The steps' frames, outermost first, as C wrote them at a crash or on demand."""
         if ask:
             self._stack.take()
             self.group.signal_worker(wire.DUMP_STACK)

@@ -51,8 +51,7 @@ class Keeper:
     def commit(self) -> None:
         """Accept the present state. The guest checkpoints it while the caller goes on."""
         self.generation += 1
-        self.guest.group.checkpoint()
-        self.guest.group.expect_own_forks()
+        self.guest.group.expect_checkpoint()
         self.guest.send(wire.Commit(self.generation, self.step))
 
     def await_checkpoint(self, generation: int) -> None:
@@ -137,7 +136,7 @@ class Keeper:
         return aftermath
 
     def _wake(self, pid: int) -> list[str]:
-        self.guest.group.expect_own_forks()
+        self.guest.group.expect_checkpoint()
         self.guest.wake_checkpoint(pid)
         ready, _ = self._await_reply(_RESTORE_SECONDS, expect_worker=False)
         if not isinstance(ready, wire.Ready) or not self.guest.group.contains(ready.pid):
@@ -146,7 +145,7 @@ class Keeper:
         return [shorten(note, 700) for note in ready.notes[:3]]
 
     def _move(self, reason: str) -> list[str]:
-        """A fork of a process with threads or locks can hang or corrupt, so only its data is used."""
+        """A fork that had threads or locks can hang or corrupt, so only its data is used."""
         size = min(self._policy.memory // 2, _MAX_MOVED_BYTES)
         snapshot = _snapshots.read_variables(self.guest, size)
         self._replace_guest()
@@ -171,7 +170,7 @@ class Keeper:
         self.guest = self._start()
         # The step that was lost has yet to collect what it printed.
         for before, after in ((old.stdout, self.guest.stdout), (old.stderr, self.guest.stderr)):
-            after.data, after.size = before.data, before.size
+            after.data, after.size, after.shown = before.data, before.size, before.shown
         if self.tools:
             with contextlib.suppress(GuestLost):  # the next step finds out why
                 self.request(*self.tools)

@@ -46,7 +46,7 @@ def groups() -> dict[int, list[int]]:
     found = defaultdict(list)
     for name in os.listdir("/proc"):
         if name.isdigit():
-            found[group_of(pid := int(name))].append(pid)
+            found[group_of(int(name))].append(int(name))
     return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from earnest.core._fingerprint import fingerprint
 from earnest.core._policy import Policy, format_size
 from earnest.core._results import CallStatus, Denial, Failure, FailureKind, Frame, State, ToolCall
-from earnest.core._text import clip, counted, shorten
+from earnest.core._text import clip, shorten
 from earnest.sandbox import _denials
 from earnest.sandbox._calls import MAX_ARGUMENT_BYTES, MAX_REJECTED_ANSWERS, Calls
 from earnest.sandbox._group import MAX_THREADS
@@ -103,7 +103,7 @@ def describe_limit(limit: str, policy: Policy) -> str:
         "output": f"the output limit of {format_size(policy.output)} (policy `output`)",
         "processes": f"the process limit of {policy.processes} (policy `processes`)",
         "threads": f"the limit of {MAX_THREADS:,} threads",
-        "tool_calls": f"the limit of {counted(policy.tool_calls, 'tool call')} a step (policy `tool_calls`)",
+        "tool_calls": f"the limit of {policy.tool_calls} tool calls a step (policy `tool_calls`)",
         "arguments": f"the limit of {format_size(MAX_ARGUMENT_BYTES)} of tool arguments a step",
         "answers": f"the limit of {MAX_REJECTED_ANSWERS} rejected answers a step",
     }

@@ -53,7 +53,7 @@ class Runner:
         keeper = self._keeper
         number = options.number or keeper.step + 1
         filename = self._name_step(number, code)
-        notes, self._notes = self._notes + self._stray_output(), []
+        notes, self._notes = self._notes + self._stray_output(options), []
         calls = Calls(keeper.guest, self.tools, self._policy.tool_calls, options)
         ending = self._execute(filename, code, calls, options)
         cause = _report.find_cause(ending, calls, self._policy, keeper.guest.grants)
@@ -68,6 +68,8 @@ class Runner:
         files, file_notes = self._scratch.changed_files(
             copy=not (cause and cause.subject == "disk")
         )
+        if options.on_output:
+            keeper.guest.show_output(options.on_output)
         stdout, stderr, size = self._output(filename, options.max_characters)
         if done := ending.done:
             notes += [shorten(note, 500) for note in done.notes[:5]]
@@ -192,9 +194,11 @@ class Runner:
         found += [*calls.denials, cause.denial if cause else None]
         return tuple(dict.fromkeys(filter(None, found)))
 
-    def _stray_output(self) -> list[str]:
+    def _stray_output(self, options: StepOptions) -> list[str]:
         guest = self._keeper.guest
         guest.drain_output()
+        if options.on_output:
+            guest.show_output(options.on_output)
         if not (data := guest.stdout.take() + guest.stderr.take()):
             return []
         text = clip(data.decode(errors="replace"), 500)

@@ -147,10 +147,8 @@ class Scratch:
 
     def add(self, source: Path) -> str:
         source = Path(os.path.abspath(source.expanduser()))
-        if self._inputs.get(source.name, source) != source:
-            raise UsageError(
-                f"Two input files are named {source.name}: {self._inputs[source.name]} and {source}."
-            )
+        if (other := self._inputs.get(source.name, source)) != source:
+            raise UsageError(f"Two input files are named {source.name}: {other} and {source}.")
         if not (source.is_file() or source.is_dir()):
             problem = "is not a regular file or folder" if source.exists() else "does not exist"
             raise UsageError(f"The input file {source} {problem}.")
@@ -247,8 +245,10 @@ def _capture(entry: Entry) -> OutputFile:
             while chunk := source.read(min(1 << 20, entry.status.st_size - target.tell())):
                 target.write(chunk)
             file = OutputFile(entry.path, copy.read_bytes, target.tell())
-    owner = os.getpid()
-    weakref.finalize(
-        file, lambda: os.getpid() == owner and copy.unlink(missing_ok=True)
-    ).atexit = False
+    weakref.finalize(file, _discard, copy, os.getpid()).atexit = False
     return file
+
+
+def _discard(copy: Path, owner: int) -> None:
+    if os.getpid() == owner:
+        copy.unlink(missing_ok=True)

@@ -68,7 +68,7 @@ class Session:
             parameters = [(p.name, p.kind, p.annotation, p.default) for p in spec.parameters]
             definitions.append(
                 wire.ToolDefinition(
-                    spec.name, spec.description, parameters, spec.returns, spec.is_async
+                    spec.name, spec.description, parameters, spec.returns, spec.is_async, spec.stub
                 )
             )
             for name, named in tool._types.items():
@@ -113,9 +113,16 @@ class Session:
     def get(self, name: str) -> Any:
         with self._exclusive():
             try:
+                if name == "<last expression>":
+                    return self._request(wire.GetDisplayed())
                 return self._request(wire.Get(name))
             except KeyError:
                 raise KeyError(f"The sandbox has no variable {name!r}.") from None
+
+    def last_value(self) -> Any:
+        """The value of the latest step's final expression. Raises as `get` does."""
+        with self._exclusive():
+            return self._request(wire.GetDisplayed())
 
     def add_file(self, source: Path) -> str:
         with self._exclusive():

@@ -39,7 +39,7 @@ def read_variables(guest: Guest, max_bytes: int) -> Snapshot:
 
     try:
         with theirs, group.lock:
-            group.expect_own_forks()
+            group.saver_forks = 2
             ours.sendall(struct.pack("q", max_bytes))
             socket.send_fds(guest.rescue, [wire.SNAPSHOT], [theirs.fileno()])
         # Each process that works on it says who it is, and then a 0 comes before the header.
@@ -61,4 +61,4 @@ def read_variables(guest: Guest, max_bytes: int) -> Snapshot:
         for pid in filter(group.contains, savers):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        group.savers = set()
+        group.savers, group.saver_forks = set(), 0

@@ -55,6 +55,8 @@ def await_step(guest: Guest, calls: Calls, policy: Policy, options: StepOptions)
                 last = time.monotonic() if served else last
             if in_tools:
                 calls.collect()
+            if options.on_output:
+                guest.show_output(options.on_output)
             options.scope.check()
             if limit := _limit_passed(guest, calls, policy, options, remaining):
                 return halt(guest, calls, limit)

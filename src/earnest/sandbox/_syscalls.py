@@ -1,9 +1,10 @@
 """Deciding the system calls that the seccomp filter puts to the host.
 
-Forks and signals depend only on registers, so they may simply go ahead. A call that names a path
+Forks and signals depend only on registers, so they may simply go ahead. A change to a named file
 never does, since the guest could change the path after we looked: we make the change ourselves.
 """
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -17,14 +18,16 @@ from earnest.sandbox import _proc
 from earnest.sandbox._group import Group
 from earnest_guest.grants import Grants
 from earnest_guest.kernel import seccomp
+from earnest_guest.kernel.confine import OWN_PROC_FILES
 from earnest_guest.kernel.libc import syscall
 from earnest_guest.kernel.numbers import NUMBERS
 
-_RECEIVE, _SEND, _STILL_VALID = 0xC050_2100, 0xC018_2101, 0x4008_2102
+_RECEIVE, _SEND, _STILL_VALID, _ADD_DESCRIPTOR = 0xC050_2100, 0xC018_2101, 0x4008_2102, 0x4018_2103
 _REQUEST = struct.Struct("QIIiIQ6q")
 _RESPONSE = struct.Struct("QqiI")
 _GO_AHEAD = 1
 _AT_CWD, _AT_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_AIMED_AT_A_PROCESS = f"{seccomp.SIGNAL_CALLS} {seccomp.PROCESS_CALLS}".split()
 _NAMES = {number: name for name, number in NUMBERS.items()}
 
 
@@ -67,30 +70,46 @@ class Referee:
         except OSError:
             return  # the caller was interrupted or has died
         ticket, pid, _, number, _, _, *arguments = _REQUEST.unpack(request)
+        result = error = flags = 0
         try:
-            error, flags = 0, self._decide(_NAMES[number], pid, arguments, ticket)
+            if (decided := self._decide(_NAMES[number], pid, arguments, ticket)) is None:
+                flags = _GO_AHEAD
+            else:
+                result = decided
         except OSError as refusal:
-            error, flags = refusal.errno or errno.EPERM, 0
+            error = refusal.errno or errno.EPERM
         except (ValueError, OverflowError):
-            error, flags = errno.EINVAL, 0
-        try:
-            fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(ticket, 0, -error, flags))
-        except OSError:
-            return
+            error = errno.EINVAL
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(self.listener, _SEND, _RESPONSE.pack(ticket, result, -error, flags))
 
-    def _decide(self, name: str, pid: int, arguments: list[int], ticket: int) -> int:
+    def _decide(self, name: str, pid: int, arguments: list[int], ticket: int) -> int | None:
+        """The call's result, or `None` to let the kernel go ahead. Raises `OSError` to refuse."""
         if name in _TARGETS:
             self._change_file(_TARGETS[name], pid, arguments, ticket)
             return 0
+        if name in ("open", "openat"):
+            return self._open_own_proc_file(pid, arguments[name == "openat"], ticket)
         if name in ("clone", "fork", "vfork"):
             _require(self._group.may_fork(), errno.EAGAIN)
-            return _GO_AHEAD
-        assert name in (seccomp.SIGNAL_CALLS + " " + seccomp.PROCESS_CALLS).split()
+            return None
+        _require(name in _AIMED_AT_A_PROCESS, errno.ENOSYS)
         target = _int(arguments[0])
         if name != "kill" or target not in (0, -self._group.id):
             _require(target < 0 or _proc.group_of(target) != -1, errno.ESRCH)
             _require(self._group.contains(target), errno.EPERM)
-        return _GO_AHEAD
+        return None
+
+    def _open_own_proc_file(self, pid: int, address: int, ticket: int) -> int | None:
+        """Any other path may go ahead, since Landlock still judges it."""
+        with contextlib.suppress(OSError):
+            path = _read_memory(pid, address, 32).partition(b"\0")[0].decode(errors="replace")
+            folder, _, name = path.rpartition("/")
+            if folder == "/proc/self" and name in OWN_PROC_FILES:
+                with open(f"/proc/{pid}/{name}", "rb", 0) as file:
+                    request = bytearray(struct.pack("QIIII", ticket, 0, file.fileno(), 0, 0))
+                    return fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+        return None
 
     def _change_file(self, target: _Target, pid: int, arguments: list[int], ticket: int) -> None:
         first, second = arguments[target.operands : target.operands + 2]

@@ -110,4 +110,4 @@ def _forget() -> None:
 
 
 os.register_at_fork(after_in_child=_forget)
-atexit.register(lambda: _claim and remove_tree(_claim[0]))
+atexit.register(lambda: remove_tree(_claim[0]) if _claim else None)

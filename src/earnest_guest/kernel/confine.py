@@ -16,7 +16,7 @@ _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 36, 38
 _NEW_USER, _NEW_NET, _NEW_IPC = 0x1000_0000, 0x4000_0000, 0x0800_0000
 _CAPABILITIES_V3 = 0x2008_0522
 # Not all of /proc/self: its `net` and `mountinfo` describe the machine.
-_OWN_PROC_FILES = ("/proc/self/maps", "/proc/self/stat", "/proc/self/statm", "/proc/self/status")
+OWN_PROC_FILES = ("cgroup", "maps", "stat", "statm", "status")
 
 
 def adopt_orphans() -> None:
@@ -71,7 +71,7 @@ def limit_resources(setup: Setup) -> None:
 def confine(setup: Setup, landlock_abi: int) -> int:
     """Confine this single-threaded process, and return the supervisor's descriptor."""
     syscall("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-    read = [*setup.read, *_OWN_PROC_FILES]
+    read = [*setup.read, *(f"/proc/self/{name}" for name in OWN_PROC_FILES)]
     landlock.restrict(landlock_abi, read, setup.write, execute=setup.subprocesses)
     syscall("capset", struct.pack("Ii", _CAPABILITIES_V3, 0), bytes(24))
     return seccomp.install(filter_for(landlock_abi, setup.subprocesses))

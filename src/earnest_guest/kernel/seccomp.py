@@ -53,7 +53,8 @@ _ALLOWED = """
     time times futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity
     sched_getparam sched_getscheduler sched_get_priority_max sched_get_priority_min getpriority
     getcpu exit exit_group wait4 waitid getpid getppid gettid getpgrp getpgid getsid getuid geteuid
-    getgid getegid getresuid getresgid getgroups getrlimit setrlimit getrusage uname sysinfo getrandom
+    getgid getegid getresuid getresgid getgroups getrlimit setrlimit getrusage uname sysinfo
+    getrandom
 """
 # Leaving the process group is denied, because that is how the host finds and ends a sandbox.
 _DENIED = """
@@ -127,6 +128,9 @@ def _open_rule(*, flags: int, mode: int) -> Rule:
     return Rule(
         DENY,
         (
+            # C libraries such as duckdb read /proc/self, whose Landlock rule names one pid and
+            # so misses forks and restores. Python's own opens add O_CLOEXEC and are not asked.
+            Case(flags, 0, ASK_HOST),
             # Before ABI 3, Landlock lets these truncate a file that may only be read.
             Case(flags, _O_TRUNC, DENY, _O_TRUNC | _O_ACCMODE),
             Case(flags, _O_ACCMODE, DENY, _O_ACCMODE),

@@ -1,0 +1,94 @@
+"""`earnest exec`"""
+
+import codecs
+import contextlib
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from earnest.cli._common import JsonOption, PolicyOption, load_policy, new_app, print_json
+from earnest.core._errors import UsageError
+from earnest.core._policy import announce_if_unconfined
+from earnest.core._results import StepResult
+from earnest.core._text import inert
+
+app = new_app()
+
+
+@app.command()
+def execute(
+    script: Annotated[Path, typer.Argument(help="A Python file, or - for standard input.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="For its sys.argv.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Option("--file", "-f", help="A file to copy into the sandbox.")
+    ] = None,
+    policy_file: PolicyOption = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the files it makes.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a Python script in the sandbox. Exit 1 if it fails."""
+    from earnest.sandbox._script import read_script, run_script
+    from earnest.sandbox._session import Session
+
+    source = sys.stdin.read() if str(script) == "-" else read_script(script)
+    policy = load_policy(policy_file)
+    announce_if_unconfined(policy)
+    output = _Output(hold=as_json)
+    with contextlib.closing(Session(policy)) as session:
+        for file in files or ():
+            session.add_file(file)
+        result = run_script(session, source, [script.name, *(arguments or ())], output.write)
+    try:
+        saved = [str(file.save(out)) for file in result.output_files] if out else []
+    except OSError as error:
+        raise UsageError(f"Cannot save files in {out}: {error.strerror}.") from None
+    if as_json:
+        print_json(_describe(result, output) | {"saved": saved})
+    else:
+        _print_outcome(result, saved)
+    raise typer.Exit(1 if result.failure else 0)
+
+
+class _Output:
+    """Passes bytes through to a pipe or file, and keeps them from acting on a terminal."""
+
+    def __init__(self, *, hold: bool) -> None:
+        self.held = {1: bytearray(), 2: bytearray()} if hold else {}
+        self._decoders = {n: codecs.getincrementaldecoder("utf-8")("replace") for n in (1, 2)}
+
+    def write(self, number: int, data: bytes) -> None:
+        stream = sys.stdout if number == 1 else sys.stderr
+        if self.held:
+            self.held[number] += data
+        elif stream.isatty():
+            stream.write(inert(self._decoders[number].decode(data)))
+        else:
+            stream.buffer.write(data)
+        stream.flush()
+
+
+def _describe(result: StepResult, output: _Output) -> dict[str, object]:
+    failure = result.failure
+    fields = ("kind", "type", "message", "line", "fingerprint", "report")
+    return {
+        "stdout": output.held[1].decode(errors="replace"),
+        "stderr": output.held[2].decode(errors="replace"),
+        "failure": failure and {name: getattr(failure, name) for name in fields},
+        "denials": [denial.message for denial in result.denials],
+        "output_files": [file.name for file in result.output_files],
+    }
+
+
+def _print_outcome(result: StepResult, saved: list[str]) -> None:
+    if result.answered:
+        print(inert(str(result.answer)))
+    report = str(result.failure or "")
+    lines = [denial.message for denial in result.denials if denial.message not in report]
+    lines += [f"Saved {path}" for path in saved]
+    if result.output_files and not saved:
+        names = ", ".join(file.name for file in result.output_files[:10])
+        lines.append(f"It made {names}. Pass --out DIR to keep its files.")
+    for line in filter(None, [*lines, report]):
+        print(inert(line), file=sys.stderr)

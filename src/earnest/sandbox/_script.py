@@ -1,0 +1,64 @@
+"""Running a file as `python FILE` would."""
+
+import importlib.util
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from earnest.core._backend import StepOptions
+from earnest.core._decoding import read_text
+from earnest.core._errors import UsageError
+from earnest.core._results import FailureKind, State, StepResult
+from earnest.sandbox._session import Session
+
+MAX_SCRIPT_BYTES = 16 << 20
+
+_START = "import sys; sys.argv[:] = {arguments!r}; __file__ = sys.argv[0]; del sys"
+# What the interpreter does as it exits: join threads, run `atexit`, and flush open files.
+_SHUT_DOWN = """
+def _shut_down():
+    import atexit, gc, io, threading
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for item in gc.get_objects():
+        if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            try:
+                item.flush()
+            except (OSError, ValueError):
+                pass
+_shut_down()
+"""
+
+
+def read_script(path: Path) -> str:
+    """The source, in the encoding that it declares or that an editor saved it in."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SCRIPT_BYTES + 1)
+        if len(data) <= MAX_SCRIPT_BYTES and b"\0" not in data:
+            return importlib.util.decode_source(data)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except (SyntaxError, UnicodeError):
+        pass  # `read_text` says what is wrong, or finds another encoding
+    return read_text(path, MAX_SCRIPT_BYTES)
+
+
+def run_script(
+    session: Session, source: str, arguments: Sequence[str], show: Callable[[int, bytes], None]
+) -> StepResult:
+    """`arguments` is `sys.argv`. All output goes to `show` as it is written."""
+    session.run(_START.format(arguments=list(arguments)), StepOptions(number=2))
+    result = session.run(source, StepOptions(number=1, on_output=show))
+    failure = result.failure
+    if result.state is State.KEPT and not (failure and failure.kind is FailureKind.LIMIT):
+        last = session.run(_SHUT_DOWN, StepOptions(number=3, on_output=show))
+        files = {file.name: file for file in result.output_files + last.output_files}
+        failure = failure or last.failure
+        result = replace(result, output_files=tuple(files.values()))
+    if failure:
+        report = re.sub(r"^Step \d", lambda _: arguments[0], failure.report)
+        report = report.replace('"<step 1>"', f'"{arguments[0]}"')
+        failure = replace(failure, report=re.sub(r"\nVariables are .*$", "", report))
+    return replace(result, failure=failure)

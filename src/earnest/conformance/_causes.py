@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from earnest.conformance._constructs import COMMON, PLAIN, constructs, is_import, is_name
 from earnest.conformance._shrink import shrink
 from earnest.conformance._trials import Bench, Trial
-from earnest.conformance._verdicts import Verdict
+from earnest.conformance._verdicts import Verdict, admits_a_limit
 
 _PROOFS = 3
 _OWN_SHRUNK = 200
@@ -47,10 +47,6 @@ class _Case:
     verdicts: set[Verdict | None] = field(default_factory=set)
     """Of those programs, before shrinking."""
     programs: int = 0
-
-    @property
-    def clearest(self) -> Trial:
-        return min(self.proofs, key=_obscurity).trial
 
     @property
     def is_proved(self) -> bool:
@@ -95,33 +91,33 @@ def _investigate(bench: Bench, pool: "_Pool", explained: Callable[[int], None]) 
 
 
 def _folded(cases: list[_Case]) -> list[_Case]:
-    """Fold each case that is only a special form of another into that one."""
+    """Drop each case all of whose proofs are only special forms of other cases."""
     kept = list(cases)
-    for case in sorted(cases, key=lambda case: -_obscurity(min(case.proofs, key=_obscurity))[0]):
-        if general := next((c for c in kept if c is not case and _accounts_for(c, case)), None):
-            general.programs += case.programs
-            kept.remove(case)
+    for case in sorted(cases, key=lambda case: min(map(_obscurity, case.proofs)), reverse=True):
+        others = [other for other in kept if other is not case]
+        own = [p for p in case.proofs if not any(_accounts_for(o, case, p) for o in others)]
+        if own:
+            case.proofs = own
+            continue
+        kept = others
+        next(o for o in others if _accounts_for(o, case, case.proofs[0])).programs += case.programs
     return kept
 
 
-def _accounts_for(general: _Case, special: _Case) -> bool:
-    """Whether `special` needs what `general` is blamed on, and fails in the same way."""
+def _accounts_for(general: _Case, special: _Case, proof: _Sample) -> bool:
+    """Whether a proof of `special` needs what `general` is blamed on, and fails as that does."""
+    actual = proof.trial.actual
     errors = {(p.trial.actual.error_type, p.trial.actual.message) for p in general.proofs}
-    actual = special.clearest.actual
-    fails_alike = actual.error_type in {error_type for error_type, _ in errors}
     same_error = bool(actual.error_type) and (actual.error_type, actual.message) in errors
+    fails_alike = actual.error_type in {error_type for error_type, _ in errors}
+    outweighs = fails_alike and general.is_proved and not special.is_proved
     if general.construct in _BASICS:  # a fault there turns up everywhere
-        is_silent = fails_alike and not actual.error_type
-        return same_error or (is_silent and general.is_proved and not special.is_proved)
-    if not all(general.construct in _candidates(proof) for proof in special.proofs):
+        return same_error or (outweighs and not actual.error_type)
+    if general.construct not in _candidates(proof):
         return False
-    if same_error:
-        return True
-    holds_a_whole_proof = all(
-        any(_candidates(smaller) <= _candidates(proof) for smaller in general.proofs)
-        for proof in special.proofs
-    )
-    return holds_a_whole_proof or (fails_alike and general.is_proved and not special.is_proved)
+    if same_error or admits_a_limit(actual):  # such a refusal speaks for itself
+        return same_error
+    return outweighs or any(_candidates(other) <= _candidates(proof) for other in general.proofs)
 
 
 def _obscurity(proof: _Sample) -> tuple[int, int, int, int]:
@@ -216,7 +212,7 @@ def _error_pattern(case: _Case) -> str | None:
     named = re.fullmatch(r"[a-z ]*`(?:import |[\w.]*\.)?(\w+)(?:\(\))?`", case.construct)
     if not named or keyword.iskeyword(named[1]):
         return None
-    actual = case.clearest.actual
+    actual = min(case.proofs, key=_obscurity).trial.actual
     masked = re.sub(rf"\b{named[1]}\b", "_", actual.message)
     if masked == actual.message:
         return None

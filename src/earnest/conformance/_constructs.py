@@ -155,8 +155,8 @@ class _Program:
                 yield "string unpacking"
             case ast.Assign(targets=[_, _, *_]):
                 yield "chained assignment"
-            case ast.AugAssign(op=ast.Add()) if self._type(node.value) == "tuple":
-                yield "`+=` with a tuple"
+            case ast.AugAssign(op=ast.Add()) if self._extends_list(node):
+                yield "`+=` of a list with another iterable"
             case ast.withitem(optional_vars=ast.Tuple() | ast.List()):
                 yield "unpacking in `with`"
             case ast.Raise(exc=None):
@@ -206,8 +206,8 @@ class _Program:
                 yield "`lambda` with a default or `*args`"
             return
         last = node.body[-1]
-        is_print = isinstance(last, ast.Expr) and ast.unparse(last).startswith("print(")
-        ends_in_value = not (is_print or isinstance(last, ast.Return | ast.Raise | ast.Pass))
+        gives_nothing = re.match(r"print\(|\(?yield|global|nonlocal|pass", ast.unparse(last))
+        ends_in_value = not (gives_nothing or isinstance(last, ast.Return | ast.Raise))
         present = {
             "function decorator": node.decorator_list,
             "positional-only parameter": given.posonlyargs,
@@ -291,6 +291,14 @@ class _Program:
                 if isinstance(target, ast.Tuple | ast.List):
                     types.add(self._type(value))
         return types
+
+    def _extends_list(self, update: ast.AugAssign) -> bool:
+        lists = {
+            ast.unparse(node.targets[0])
+            for node in self._nodes
+            if isinstance(node, ast.Assign) and self._type(node.value) == "list"
+        }
+        return ast.unparse(update.target) in lists and self._type(update.value) not in ("list", "")
 
     def _leaves_try(self, jump: ast.AST) -> bool:
         inner = jump

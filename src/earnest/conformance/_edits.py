@@ -108,7 +108,8 @@ def _simpler_children(node: ast.AST, values: dict[ast.AST, str]) -> Iterator[Edi
         if field in _NOT_VALUES:
             continue
         for simpler in _simpler(child, values) if isinstance(child, ast.expr) else ():
-            if field != "iter" or not isinstance(simpler, ast.Constant):
+            is_number = isinstance(getattr(simpler, "value", None), int)
+            if not (is_number and (field == "iter" or isinstance(node, ast.Attribute))):
                 yield [(node, field, simpler)]
         for index, item in enumerate(child if isinstance(child, list) else ()):
             for simpler in _simpler(item, values) if isinstance(item, ast.expr) else ():

@@ -47,11 +47,16 @@ def judge(program: str, expected: Outcome, actual: Outcome) -> Verdict | None:
             return None
         if not (expected.output or "").startswith(actual.output or ""):
             return Verdict.SILENTLY_WRONG
-    if _ADMITS_A_LIMIT.search(error):
+    if admits_a_limit(actual):
         return Verdict.REFUSED
     if expected.error_type or _BLAMES_THE_PROGRAM.search(error):
         return Verdict.MISLEADING_ERROR
     return Verdict.REFUSED
+
+
+def admits_a_limit(actual: Outcome) -> bool:
+    """Whether the error puts the fault on the executor, as "not supported" does."""
+    return _ADMITS_A_LIMIT.search(f"{actual.error_type}: {actual.message}") is not None
 
 
 def _names_something_absent(message: str, program: str, cpython_message: str) -> bool:

@@ -102,9 +102,7 @@ def test_await_works_after_a_restore(box):
             "2",
         ),
         (
-            "import duckdb; duckdb.sql('select sum(range) from range(10**6)').fetchall()[0]".replace(
-                "10**6", "1000000"
-            ),
+            "import duckdb; duckdb.sql('select sum(range) from range(1000000)').fetchall()[0]",
             "(499999500000,)",
         ),
         ("from sklearn.cluster import KMeans; len(KMeans(2).fit([[0], [1], [9]]).labels_)", "3"),

@@ -5,22 +5,33 @@ process id, a lock cannot outlive its process, so reused ids, zombies, reboots a
 no special care. These are open-file-description locks, so they also exclude other threads.
 """
 
-import fcntl
 import hashlib
 import os
 import struct
+import sys
 import threading
 from pathlib import Path
 
-_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
+from earnest.core._errors import UsageError
 
 _held: set["RunLock"] = set()
 _held_guard = threading.RLock()
 
 
-def _request(kind: int, run_id: str) -> bytes:
+def _control(descriptor: int, command: str, kind: str, run_id: str) -> bool:
+    """Apply a lock command to the run's byte, and return whether the answer shows a lock."""
+    try:
+        import fcntl
+    except ImportError:
+        raise UsageError("A store needs POSIX file locks. On Windows, use WSL 2.") from None
+
     digest = hashlib.blake2b(run_id.encode(errors="surrogatepass"), digest_size=7).digest()
-    return _FLOCK.pack(kind, os.SEEK_SET, int.from_bytes(digest), 1, 0)
+    what, where = (getattr(fcntl, kind), os.SEEK_SET), (int.from_bytes(digest), 1, 0)
+    # `struct flock` has type and whence first on Linux, and last on macOS.
+    linux = sys.platform == "linux"
+    layout, fields = ("hhqqi4x", what + where) if linux else ("qqihh", where + what)
+    answer = fcntl.fcntl(descriptor, getattr(fcntl, command), struct.pack(layout, *fields))
+    return bool(struct.unpack(layout, answer)[0 if linux else 3] != fcntl.F_UNLCK)
 
 
 class RunLock:
@@ -31,7 +42,7 @@ class RunLock:
         with _held_guard:
             self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             try:
-                fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, _request(fcntl.F_WRLCK, run_id))
+                _control(self._descriptor, "F_OFD_SETLK", "F_WRLCK", run_id)
             except BaseException:
                 os.close(self._descriptor)
                 raise
@@ -42,8 +53,7 @@ class RunLock:
             if self in _held:
                 _held.remove(self)
                 # Closing is not enough: a child between fork and exec shares the descriptor.
-                unlock = _request(fcntl.F_UNLCK, self._run_id)
-                fcntl.fcntl(self._descriptor, fcntl.F_OFD_SETLK, unlock)
+                _control(self._descriptor, "F_OFD_SETLK", "F_UNLCK", self._run_id)
                 os.close(self._descriptor)
 
 
@@ -53,10 +63,9 @@ def is_locked(path: Path, run_id: str) -> bool:
     except FileNotFoundError:
         return False
     try:
-        answer = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _request(fcntl.F_WRLCK, run_id))
+        return _control(descriptor, "F_OFD_GETLK", "F_WRLCK", run_id)
     finally:
         os.close(descriptor)
-    return bool(_FLOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def _disown_in_child() -> None:
@@ -66,6 +75,9 @@ def _disown_in_child() -> None:
     _held_guard.release()
 
 
-os.register_at_fork(
-    before=_held_guard.acquire, after_in_parent=_held_guard.release, after_in_child=_disown_in_child
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_held_guard.acquire,
+        after_in_parent=_held_guard.release,
+        after_in_child=_disown_in_child,
+    )

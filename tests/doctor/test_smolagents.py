@@ -2,11 +2,12 @@
 
 import importlib.util
 import json
+from textwrap import indent
 
 import pytest
 import smolagents
 
-from earnest import Store
+from earnest import Sandbox, Store
 from earnest.doctor import diagnose
 from earnest.store.importers import import_file
 
@@ -126,14 +127,14 @@ def test_verify_does_not_blame_the_executor_for_a_true_error(play, steps):
 
 
 def test_without_smolagents_only_an_exact_replay_is_proof(play, monkeypatch):
-    play("x = 1\nbest, *rest = [3, 2, 1]")
+    play("x = 1\nscores = [3, 2, 1]\nprint(scores)\nbest, *rest = scores")
     runs = play("merged = {**settings('db'), 'k': 1}")
     find_spec = importlib.util.find_spec
     monkeypatch.setattr(
         importlib.util, "find_spec", lambda name: None if name == "smolagents" else find_spec(name)
     )
     unproved, proved = sorted(diagnose(runs, verify=True), key=lambda finding: finding.verified)
-    assert proved.verified and proved.reproduction == "best, *rest = [3, 2, 1]"
+    assert proved.verified and proved.reproduction == "scores = [3, 2, 1]\nbest, *rest = scores"
     assert not unproved.verified and "the log lacks the values" in unproved.evidence[-1]
 
 
@@ -147,3 +148,11 @@ def test_the_command_prints_the_proof(play, cli):
     play("best, *rest = [3, 2, 1]")
     report = cli("doctor", "--store", "runs.db", "--verify").stdout
     assert "Proved: CPython ran" in report and "Reproduction:\n       best, *rest" in report
+
+
+def test_a_reproduction_does_not_lean_on_a_file_from_an_earlier_replay(play, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "open('note', 'w').close()\nwith open('note') as file:\n    print(file.read())"
+    [finding] = diagnose(play(f"def go():\n{indent(code, '    ')}\ngo()"), verify=True)
+    with Sandbox() as box:
+        assert finding.verified and box.run(finding.reproduction).failure is None

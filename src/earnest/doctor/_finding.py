@@ -31,7 +31,7 @@ class Finding:
     """One paragraph. Whatever follows a blank line is code: a diff, a setting or a sketch."""
     cause: str
     reproduction: str | None = None
-    """Code from the runs. It is minimal, and was run, only where `verified` is true."""
+    """Code from the runs. It was run, and cut down, only where `verified` is true."""
     tokens_wasted: int = 0
     steps: tuple[tuple[str, int], ...] = ()
     """Where it happened: a run's id and a step's number."""

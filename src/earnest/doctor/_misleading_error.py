@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from earnest.core._fingerprint import mask
 from earnest.core._results import FailureKind
 from earnest.doctor._code import bound_names, failing_source, logged_error, parse
-from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, toll
+from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, listing, toll
 from earnest.doctor._finding import Finding, FindingKind
 from earnest.doctor._replay import Replayer, Verdict
 
@@ -20,6 +20,7 @@ _REFUSAL = re.compile(
     r"|NotImplementedError: Binary operation"
 )
 _UNDEFINED = re.compile(r"Forbidden function evaluation: '(\w+)'|The variable `(\w+)` is not def")
+_QUOTED_NAME = re.compile(r"'\w{1,40}'")
 _INTERPRETER_LIMIT = re.compile(r"max number of operations|iterations in While loop")
 
 
@@ -98,17 +99,30 @@ def _report(
         proof = "Not proved: `--verify` replays the step on CPython."
         if example in verdicts:
             proof = f"Not proved: {verdicts[example].doubt}."
+    others = [name for name in _quoted_names(incidents) if name not in _quoted_names([example])]
     executor = example.run.setup.source
-    refused = "refused" if proved else "seems to have refused"
+    verb = "refused" if logged_error(example).startswith("InterpreterError") else "misran"
+    claim = verb if proved else "seems to have refused"
     return corpus.report(
         FindingKind.MISLEADING_ERROR,
         key,
         incidents,
-        summary=f"{executor} {refused} valid Python {in_runs(incidents)}: {error}",
+        summary=f"{executor} {claim} valid Python {in_runs(incidents)}: {error}",
         cause=f"The error {'comes' if proved else 'seems to come'} from the interpreter of "
         f"{executor}, not from Python, so the model is sent to mend code that has no fault.",
         fix="Run the code on real CPython, or tell the model to avoid this construct.",
-        evidence=[toll(incidents), f"In {example}: `{excerpt(failing_source(example))}`", proof],
+        evidence=[
+            toll(incidents),
+            f"It says the same of {listing(others)}." if others else "",
+            f"In {example}: `{excerpt(failing_source(example))}`",
+            proof,
+        ],
         reproduction=reproduction,
         verified=proved is not None,
     )
+
+
+def _quoted_names(incidents: list[Incident]) -> list[str]:
+    """One refusal may be of several names, such as each builtin that the interpreter lacks."""
+    found = (_QUOTED_NAME.search(logged_error(incident)) for incident in incidents)
+    return sorted({name[0] for name in found if name})

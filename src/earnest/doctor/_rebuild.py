@@ -12,6 +12,7 @@ from earnest.doctor._code import bound_names, called_names, failing_index, parse
 from earnest.doctor._corpus import Incident
 
 _UNREPEATABLE = re.compile(r"\b(random|secrets|uuid|time|now|today|utcnow|os|sys|open|pathlib)\b")
+_ONLY_PRINTS = re.compile(r"print\([^()*]*\)")
 _PLACEHOLDERS = {"string": "'text'", "object": "{}", "array": "[]", "integer": "1", "number": "1.0"}
 _BUILTINS = frozenset(dir(builtins))
 _GUESSES = ("'text'", "{}", "[]", "1")
@@ -71,6 +72,7 @@ def _history(incident: Incident) -> tuple[list[str], set[str]]:
 
 def _needed(statements: list[str], target: str) -> tuple[list[str], set[str]]:
     """The statements that share a name with the target, directly or through one another."""
+    statements = [statement for statement in statements if not _ONLY_PRINTS.fullmatch(statement)]
     mentions = [_names(statement) for statement in statements]
     names = _names(target)
     while more := set().union(*(found for found in mentions if found & names)) - names:

@@ -22,9 +22,10 @@ _CANDIDATE_SECONDS = 2
 _REPLAYS_A_CAUSE = 5
 _REPLAYS_IN_ALL = 200
 
-_ON_CPYTHON = "exec(compile({source!r}, '<replay>', 'exec'), {{'__name__': '__main__'}})"
 _ON_SMOLAGENTS = """\
+import os, tempfile
 from smolagents.local_python_executor import LocalPythonExecutor
+os.chdir(tempfile.mkdtemp())
 executor = LocalPythonExecutor(["*"], timeout_seconds=None)
 executor.send_tools({{}})
 try:
@@ -84,29 +85,26 @@ class Replayer(ExitStack):
             claim += ", tools stubbed " + (
                 "from the log" if program.exact else "with sample values"
             )
-        with _sandbox(_CANDIDATE_SECONDS) as box:
-
-            def runs(source: str) -> bool:
-                return _on_cpython(box, source) is None
-
-            if self._smolagents_says(program.source, error):
-                source = shrink(
-                    program.source, lambda s: runs(s) and self._smolagents_says(s, error)
-                )
-                return source, f"{claim}. The installed smolagents fails the reproduction alike."
-            source = shrink(program.source, lambda s: s.endswith(program.target) and runs(s))
-        return source, f"{claim}. The other side of the proof is the log's own error."
+        if not self._smolagents_says(program.source, error):
+            # With only CPython to ask, any cut might remove the fault unnoticed.
+            return program.source, (
+                f"{claim}. No installed smolagents fails it too, so the reproduction is that "
+                "statement with all that it depends on."
+            )
+        source = shrink(
+            program.source,
+            lambda s: not _on_cpython(s, _CANDIDATE_SECONDS) and self._smolagents_says(s, error),
+        )
+        return source, f"{claim}. The installed smolagents fails the reproduction alike."
 
     def _judge(self, programs: list[Program], error: str) -> Verdict:
         for program in programs:
-            with _sandbox() as box:
-                failure = _on_cpython(box, program.source)
+            failure = _on_cpython(program.source)
             if failure is None and (program.exact or self._smolagents_says(program.source, error)):
                 return Verdict(program)
         if failure is None:
             return Verdict(doubt="CPython ran it, but the log lacks the values that it first met")
-        with _sandbox() as box:
-            reached = _on_cpython(box, "\n".join(program.context)) is None
+        reached = _on_cpython("\n".join(program.context)) is None
         # A name may be missing here only because the caller passed it to the run.
         same_state = program.exact and (failure.type != "NameError" or "not defined" in error)
         return Verdict(
@@ -133,5 +131,7 @@ def _sandbox(seconds: float = _STEP_SECONDS) -> "Sandbox":
     return Sandbox(policy=Policy(step_timeout=seconds))
 
 
-def _on_cpython(box: "Sandbox", source: str) -> Failure | None:
-    return box.run(_ON_CPYTHON.format(source=source)).failure
+def _on_cpython(source: str, seconds: float = _STEP_SECONDS) -> Failure | None:
+    """Each program gets a new sandbox, so that it cannot lean on a file that another left."""
+    with _sandbox(seconds) as box:
+        return box.run(source).failure

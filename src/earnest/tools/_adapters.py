@@ -4,12 +4,13 @@ Pydantic refuses `typing.TypedDict` on Python 3.11, cannot see a function's loca
 unknown keys. So each standard-library structure is mirrored by a TypedDict that it does accept.
 """
 
+import enum
 import functools
 from collections import abc
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Required, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, Required, cast, get_args, get_origin
 
-from pydantic import ConfigDict, TypeAdapter, WrapValidator
+from pydantic import BeforeValidator, ConfigDict, TypeAdapter, WrapValidator
 from pydantic import Field as PydanticField
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from typing_extensions import TypedDict, is_protocol
@@ -48,6 +49,12 @@ class _Lenient(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> JsonSchemaValue:
         return {}
 
+    def model_field_schema(self, schema: Any) -> JsonSchemaValue:
+        field = super().model_field_schema(schema)
+        if schema.get("serialization_exclude"):  # the model keeps it to itself
+            field.pop("default", None)
+        return field
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -66,6 +73,8 @@ class _Mirrors:
             return Any
         if hasattr(bare, "__supertype__"):
             return self.of(bare.__supertype__)
+        if cls is Literal and any(isinstance(choice, enum.Enum) for choice in get_args(bare)):
+            return Annotated[bare, BeforeValidator(functools.partial(_member_for, get_args(bare)))]
         if cls in (abc.Iterable, abc.Collection):  # pydantic checks these late or never
             return self.of(list[get_args(bare) or Any])  # type: ignore[misc]
         if kind_of(cls) in _MIRRORED and not _validates_itself(cls):
@@ -104,6 +113,11 @@ def _constraints_only(item: Any) -> Any:
     info = PydanticField(discriminator=item.discriminator)
     info.metadata.extend(item.metadata)
     return info
+
+
+def _member_for(choices: tuple[Any, ...], value: Any) -> Any:
+    members = (choice for choice in choices if isinstance(choice, enum.Enum))
+    return next((m for m in members if type(m.value) is type(value) and m.value == value), value)
 
 
 def _construct(cls: Any, fields: list[Field], value: Any, validate: Callable[[Any], Any]) -> Any:

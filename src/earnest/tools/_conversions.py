@@ -12,6 +12,8 @@ from earnest.tools._structures import Kind, kind_of
 _MOMENTS = (datetime.date, datetime.time)
 _NUMERAL = re.compile(r"\s*[-+]?[\d.]+\s*")
 _SEQUENCES = (list, tuple)
+_SETS = (set, frozenset)
+_NUMBERS = (int, float, Decimal)
 
 Place = tuple[Any, ...]
 
@@ -50,6 +52,9 @@ def check_nothing_lost(given: Any, valid: Any) -> None:
     if isinstance(given, dict):
         # A record's field called `items` or `keys` hides the method.
         _check_each(_entries(dict(dict.items(given)), valid))
+    elif isinstance(given, _SETS) or isinstance(valid, _SETS):
+        if isinstance(given, _SEQUENCES + _SETS) and isinstance(valid, _SEQUENCES + _SETS):
+            _check_members(given, valid)
     elif isinstance(given, _SEQUENCES):
         if isinstance(valid, _SEQUENCES) and len(given) == len(valid):
             _check_each(zip(range(len(given)), given, valid, strict=True))
@@ -67,6 +72,14 @@ def _check_each(entries: Iterable[tuple[Any, Any, Any]]) -> None:
                 raise
 
 
+def _check_members(given: Iterable[Any], valid: Iterable[Any]) -> None:
+    """With no order to pair them by, numbers are paired by value: `True` finds the 1 it became."""
+    numbers = {item: item for item in valid if isinstance(item, _NUMBERS)}
+    for item in given:
+        if isinstance(item, _NUMBERS) and item in numbers:
+            check_nothing_lost(item, numbers[item])
+
+
 def _scalar_loss(given: Any, valid: Any) -> str | None:
     if isinstance(valid, enum.Enum):
         if isinstance(given, enum.Enum) and type(given).__name__ != type(valid).__name__:
@@ -80,13 +93,15 @@ def _scalar_loss(given: Any, valid: Any) -> str | None:
         or (isinstance(given, str) and _NUMERAL.fullmatch(given))
     ):
         return f"a number is not a {type(valid).__name__}; pass one, or an ISO 8601 string"
-    if type(valid) is float and type(given) is int and float(given) == valid and valid != given:
-        return "a float cannot hold that number exactly"
+    is_rounded = type(valid) is float and type(given) in (int, Decimal) and valid == float(given)
+    if is_rounded and given not in (valid, Decimal(repr(valid))):
+        return "a float cannot hold that number exactly; convert it with float() if that will do"
     return None
 
 
 def _entries(given: dict[Any, Any], valid: Any) -> list[tuple[Any, Any, Any]]:
     if isinstance(valid, dict):
+        _check_members(given, valid)
         if given.keys() <= valid.keys():
             return [(key, item, valid[key]) for key, item in given.items()]
         if len(valid) < len(given):

@@ -33,7 +33,7 @@ def smolagents_function(item: Any) -> Callable[..., Any]:
     inputs = {"type": "object", "properties": properties, "required": required}
     output = getattr(item, "output_schema", None) or _standard({"type": item.output_type})
     return tool_from_schema(
-        item.name, item.description, inputs, output, lambda arguments: item(**arguments)
+        item.name, item.description, inputs, output, lambda arguments: _raw(item(**arguments))
     ).function
 
 
@@ -43,3 +43,10 @@ def _standard(schema: dict[str, Any], written: inspect.Parameter | None = None) 
     return (
         schema | {"type": "any"} if schema.get("type") == "object" and not is_dict else {**schema}
     )
+
+
+def _raw(result: Any) -> Any:
+    """The text or image inside an `AgentText` or `AgentImage`."""
+    if not any(cls.__name__ == "AgentType" for cls in type(result).__mro__):
+        return result
+    return result.to_raw()

@@ -52,8 +52,9 @@ class Validator:
             count = counted(len(missing), "required argument")
             raise self._misfit(f"is missing {count}: {', '.join(missing)}")
         if problems:
-            more = len(problems) - _MOST_PROBLEMS
-            shown = problems[:_MOST_PROBLEMS] + ([f"And {more:,} more."] if more > 0 else [])
+            shown = problems[:_MOST_PROBLEMS] + ["There are more."] * (
+                len(problems) > _MOST_PROBLEMS
+            )
             raise ToolArgumentError(f"{self._interface.name}(): {' '.join(shown)}")
         return arguments
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import select
 import socket
 import sys
 import threading
@@ -16,6 +17,7 @@ from earnest_guest import wire
 Outcome = tuple[wire.Returned | wire.Raised | wire.Unwind, list[wire.Part]]
 
 _DECODER = msgspec.msgpack.Decoder(wire.HostMessage)
+_REPLIES = (wire.Returned, wire.Raised, wire.Unwind)
 _Socket = socket.socket  # the class itself, whatever code later binds to that name
 
 
@@ -30,6 +32,8 @@ class Channel:
         self.socket.setblocking(True)
         self.pid = os.getpid()
         self._reader = wire.FrameReader(self.socket, _DECODER, sys.maxsize, sys.maxsize)
+        self._poller = select.poll()
+        self._poller.register(descriptor, select.POLLIN)
         self._ids = itertools.count()
         self._sending = threading.RLock()
         self._reading = threading.Lock()
@@ -91,9 +95,10 @@ class Channel:
     def _read_until(self, arrived: list[Any]) -> None:
         while not arrived:
             # The reader may deliver our frame and then block again, so keep looking.
-            if self._reading.acquire(timeout=0.001):
+            if self._reading.acquire(True, 0.001):
                 try:
                     if not arrived:
+                        wire.spin(self._poller)
                         self._read(0)
                 finally:
                     self._reading.release()
@@ -113,7 +118,7 @@ class Channel:
             os._exit(0)  # the host has gone
         while frame := self._reader.next():
             message, parts = frame
-            if not isinstance(message, wire.Returned | wire.Raised | wire.Unwind):
+            if not isinstance(message, _REPLIES):
                 self._requests.append(frame)
             elif deliver := self._waiters.get(message.call):
                 deliver((message, parts))

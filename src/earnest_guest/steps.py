@@ -64,6 +64,8 @@ class Interpreter:
         while frame:
             if frame.f_code.co_filename == self.filename:
                 line = frame.f_lineno
+                if frame.f_code.co_name == "<module>":
+                    break
             frame = frame.f_back
         return line
 

@@ -123,6 +123,9 @@ class Stubs:
                 "or from a thread."
             )
         call = wire.Call(self.channel.new_call_id(), name, line)
+        if wire.all_plain((*args, *kwargs, *kwargs.values()) if kwargs else args):
+            call.args, call.kwargs = args, kwargs
+            return call, []
         try:
             return call, values.encode((args, kwargs), "arguments")
         except (TypeError, ValueError) as error:
@@ -132,7 +135,7 @@ class Stubs:
     def _result(self, outcome: Outcome) -> Any:
         message, parts = outcome
         if isinstance(message, wire.Returned):
-            return values.decode(parts)
+            return values.decode(parts) if parts else message.plain
         if isinstance(message, wire.Unwind):
             raise StepOver
         error = self._rebuild(message, values.decode(parts) if parts else (message.message,))

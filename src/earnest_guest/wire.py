@@ -5,24 +5,32 @@ that hold an encoded value, source code or a snapshot.
 """
 
 import mmap
+import os
+import select
 import signal
 import socket
 import struct
 import sys
-from collections.abc import Generator, Sequence
+import time
+from collections.abc import Collection, Generator, Sequence
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 
 Part = bytes | bytearray | memoryview
+Plain = bool | int | float | str | None
 T = TypeVar("T")
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_PARTS = 10_001
 MAX_LISTED = 200
+MAX_PLAIN = 16
 
 _HEADER = struct.Struct("<II")
 _CHUNK = 1 << 16
+_SPIN_SECONDS = 0.000_15
+_PLAIN_TEXT = 1_000
+_ALWAYS_PLAIN = (bool, float, type(None))
 
 # On the rescue socket, the host sends one of these bytes with a descriptor, and the guest
 # announces each checkpoint: its generation, the paused copy's pid, and whether it can be trusted.
@@ -136,7 +144,10 @@ class Explain(Message):
 
 
 class Returned(Message):
+    """Parts: the result, unless it is `plain`."""
+
     call: int
+    plain: Plain = None
 
 
 class Raised(Message):
@@ -167,11 +178,13 @@ class Ready(Message):
 
 
 class Call(Message):
-    """Parts: `(args, kwargs)`, unless `unsendable` says why they cannot cross."""
+    """Parts: `(args, kwargs)`, unless all are plain or `unsendable` says why they cannot cross."""
 
     call: _Number
     name: _Text
     line: _Number | None
+    args: Annotated[tuple[Plain, ...], msgspec.Meta(max_length=MAX_PLAIN)] = ()
+    kwargs: Annotated[dict[str, Plain], msgspec.Meta(max_length=MAX_PLAIN)] = {}
     unsendable: _Text | None = None
 
 
@@ -240,12 +253,28 @@ class NetworkReply(msgspec.Struct):
 GuestMessage = Ready | Call | Done | Value | Refusal
 
 
+def all_plain(items: Collection[object]) -> bool:
+    """Whether these can go in a message itself, which is much quicker than the value codec."""
+    for item in items:
+        if type(item) is int:
+            if not -(2**63) <= item < 2**63:
+                return False
+        elif type(item) is str:
+            if len(item) > _PLAIN_TEXT or not item.isascii():
+                return False
+        elif type(item) not in _ALWAYS_PLAIN:
+            return False
+    return len(items) <= MAX_PLAIN
+
+
 def frame(message: Message, parts: Sequence[Part] = ()) -> list[Part]:
     """The chunks to send, in order. Large parts are not copied."""
     try:
         body = msgspec.msgpack.encode(message)
     except UnicodeEncodeError:
         body = msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(message)))
+    if not parts:
+        return [_HEADER.pack(len(body), 0) + body]
     sizes = [len(part) for part in parts]
     head = struct.pack(f"<II{len(sizes)}Q", len(body), len(sizes), *sizes) + body
     return [b"".join((head, *parts))] if sum(sizes) < _CHUNK else [head, *filter(len, parts)]
@@ -257,6 +286,17 @@ def _without_surrogates(item: Any) -> Any:
     if isinstance(item, list | tuple):
         return [_without_surrogates(inner) for inner in item]
     return item
+
+
+def spin(poller: "select.poll") -> list[tuple[int, int]]:
+    """Poll without sleeping, for about as long as waking from a sleep would take.
+
+    Two processes that take turns otherwise spend most of their time on idle cores waking up.
+    """
+    give_up = time.perf_counter() + _SPIN_SECONDS
+    while not (events := poller.poll(0)) and time.perf_counter() < give_up:
+        os.sched_yield()  # the peer may be waiting for this very core
+    return events
 
 
 class FrameReader(Generic[T]):
@@ -307,8 +347,8 @@ class FrameReader(Generic[T]):
             start = _HEADER.size + 8 * count
             while len(buffer) < start + length:
                 yield None
-            sizes = struct.unpack_from(f"<{count}Q", buffer, _HEADER.size)
-            if sum(sizes) > self._max_parts_size:
+            sizes = struct.unpack_from(f"<{count}Q", buffer, _HEADER.size) if count else ()
+            if count and sum(sizes) > self._max_parts_size:
                 raise ProtocolError("a frame is too large")
             try:
                 message = self._decoder.decode(buffer[start : start + length])

@@ -103,7 +103,7 @@ def test_a_guest_that_never_reads_cannot_block_the_host(sandbox):
         return bytes(20_000_000)
 
     box = sandbox([big], step_timeout=0.5)
-    ok(box, FIND_CHANNEL + "from earnest_guest import values")
-    code = "channel().send(wire.Call(0, 'big', 1), values.encode(((), {}))); sum(range(10**12))"
+    ok(box, FIND_CHANNEL)
+    code = "channel().send(wire.Call(0, 'big', 1)); sum(range(10**12))"
     assert box.run(code).failure.subject == "step_timeout"
     assert ok(box, "x").display == "1"

@@ -70,6 +70,17 @@ def test_calls_are_recorded(sandbox):
     assert (call.status, call.line) == ("ok", 2)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [None, True, -0.0, 2**63 - 1, 2**63, -(2**70), "é\ud800", "x" * 2_000_000, b"b"],
+    ids=range(9),
+)
+def test_plain_values_cross_unchanged_on_the_quick_path_and_off_it(sandbox, value):
+    box = sandbox([tool(lambda value: value, name="same")])
+    box.set("v", value)
+    assert repr(ok(box, "final_answer([same(v), same(value=v)])").answer) == repr([value] * 2)
+
+
 def test_classes_in_a_signature_can_be_used(sandbox):
     code = "p = double(Parcel(weight='1.5', speed=Speed.FAST))\np.weight, p['speed'] is Speed.FAST"
     assert ok(sandbox([double]), code).display == "(Decimal('3.0'), True)"

@@ -26,6 +26,7 @@ MAX_ARGUMENT_BYTES = 1 << 30
 MAX_REJECTED_ANSWERS = 100
 _MAX_CALLS_AT_ONCE = 256
 _ERROR_LIMIT = 10_000
+_NEVER_AWAITABLE = frozenset({int, float, str, bool, list, dict, tuple, type(None)})
 _NOBODY = -1  # a request id for which no code waits, so the guest drops the reply
 _call_numbers = itertools.count(1)
 
@@ -75,7 +76,8 @@ class Calls:
 
     def handle(self, request: wire.Call, parts: list[wire.Part]) -> None:
         self.line = self.line if self.over else request.line
-        self._weight += 0 if self.over or not parts else _weigh(parts)
+        if parts and not self.over:
+            self._weight += _weigh(parts)
         if request.name != "final_answer" and len(self.made) >= self._limit:
             self._stop_at("tool_calls")
         elif self._weight > MAX_ARGUMENT_BYTES:
@@ -132,7 +134,7 @@ class Calls:
             self._refuse_arguments(request.call, tool, call, error)
             return
         call = ToolCall(id=identity, name=tool.name, arguments=arguments, line=request.line)
-        if self._approved(request.call, tool, call):
+        if tool._approval is False or self._approved(request.call, tool, call):
             self._start(request.call, tool, call)
 
     def _refuse_arguments(self, request: int, tool: Tool, call: ToolCall, error: Exception) -> None:
@@ -148,11 +150,7 @@ class Calls:
     def _approved(self, request: int, tool: Tool, call: ToolCall) -> bool:
         options = self._options
         try:
-            needed = (
-                options.scope.resolve(lambda: tool._needs_approval(call.arguments))
-                if tool._approval
-                else False
-            )
+            needed = options.scope.resolve(lambda: tool._needs_approval(call.arguments))
         except Exception as error:
             problem = RuntimeError(
                 f"the rule for its approval raised {type(error).__name__}: {error}"
@@ -217,7 +215,8 @@ class Calls:
                 result = future = spawn(invoke, "earnest-tool")
             else:
                 result = scope.call(lambda: tool._invoke(call.arguments))
-                future = scope.submit(result) if inspect.isawaitable(result) else None
+                awaitable = type(result) not in _NEVER_AWAITABLE and inspect.isawaitable(result)
+                future = scope.submit(result) if awaitable else None
         except (Exception, SystemExit) as error:
             self._fail(request, replace(call, seconds=time.monotonic() - started), error)
             return
@@ -313,6 +312,9 @@ class Calls:
         self._record(finished)
         if request == _NOBODY:
             return
+        if wire.all_plain((result,)):
+            self._guest.send(wire.Returned(request, result))
+            return
         try:
             parts = values.encode(result, "result")
         except (TypeError, ValueError) as error:
@@ -365,6 +367,8 @@ def _arguments(
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if request.unsendable is not None:
         raise ToolArgumentError(f"{request.name}(): {request.unsendable}")
+    if not parts:
+        return request.args, request.kwargs
     try:
         match values.decode(parts):
             case (tuple() as args, dict() as kwargs) if all(type(key) is str for key in kwargs):

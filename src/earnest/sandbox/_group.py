@@ -58,7 +58,7 @@ class Group:
         self._checkpoint_forks = 0
         self._headroom = 0
         self._frozen = False
-        self._cpu_seconds = 0.0
+        self.cpu_seconds = 0.0
         self._idle_cpu_seconds = 0.0
         self._disk_allowed = policy.disk
         self._disk_due = 0.0
@@ -105,9 +105,6 @@ class Group:
     def contains(self, pid: int) -> bool:
         return pid > 0 and _proc.group_of(pid) == self.id
 
-    def cpu_seconds(self) -> float:
-        return self._cpu_seconds
-
     def check(self, pids: Iterable[int] | None = None) -> None:
         """Measure every process, and set `breach` if a limit is passed."""
         with self.lock:
@@ -117,7 +114,7 @@ class Group:
             code = self._code(members)
             ours = self.savers
             cpu = sum(process.cpu_seconds for process in members if process.pid not in ours)
-            spent, self._cpu_seconds = max(cpu - self._cpu_seconds, 0), cpu
+            spent, self.cpu_seconds = max(cpu - self.cpu_seconds, 0), cpu
             self._idle_cpu_seconds = 0 if self.busy else self._idle_cpu_seconds + spent
             if self._over_memory(members, code):
                 self.breach = "memory"

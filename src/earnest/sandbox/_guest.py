@@ -71,8 +71,9 @@ class Guest:
         self._resources = contextlib.ExitStack()
         self._endings = contextlib.ExitStack()
         self._poller = select.poll()
-        self._outbox: deque[memoryview] = deque()
+        self._outbox: deque[wire.Part] = deque()
         self._death: int | None = None
+        self._reply_due = False
         writable = [scratch.work, scratch.home, *_grants.granted(policy, "write")]
         self.setup = wire.Setup(
             scratch=scratch.work,
@@ -205,8 +206,9 @@ class Guest:
 
     def send(self, message: wire.Message, parts: Sequence[wire.Part] = ()) -> None:
         """Never blocks: what the guest does not read yet goes out during `receive`."""
-        self._outbox.extend(map(memoryview, wire.frame(message, parts)))
+        self._outbox.extend(wire.frame(message, parts))
         self._flush()
+        self._reply_due = True
 
     def _flush(self) -> None:
         outbox = self._outbox
@@ -216,7 +218,7 @@ class Guest:
                 if sent == len(outbox[0]):
                     outbox.popleft()
                 else:
-                    outbox[0] = outbox[0][sent:]
+                    outbox[0] = memoryview(outbox[0])[sent:]
         except BlockingIOError:
             self._poller.modify(self._channel, select.POLLIN | select.POLLOUT)
         except OSError:
@@ -228,11 +230,15 @@ class Guest:
             return self._reader.next() or self._wait(timeout, expect_worker)
         except wire.ProtocolError as error:
             raise GuestLost(str(error)) from None
+        except BlockingIOError:
+            return None
         except (EOFError, ConnectionError):
             raise GuestLost from None
 
     def _wait(self, timeout: float, expect_worker: bool) -> Frame | None:
-        events = self._poller.poll(timeout * 1000)
+        events = wire.spin(self._poller) if self._reply_due else None
+        events = events or self._poller.poll(timeout * 1000)
+        self._reply_due = False
         died = not events and expect_worker and self._death is None and not self.worker_lives()
         channel = self._channel.fileno()
         heard = False
@@ -242,8 +248,7 @@ class Guest:
                     self._poller.modify(channel, select.POLLIN)
                     self._flush()
                 if heard := bool(event & ~select.POLLOUT):
-                    with contextlib.suppress(BlockingIOError):
-                        self._reader.receive()
+                    self._reader.receive()
             elif descriptor == self._death:
                 died = True
             elif stream := self._streams.get(descriptor):

@@ -13,6 +13,8 @@ from earnest.core._policy import Policy, announce_if_unconfined
 from earnest.core._results import StepResult
 from earnest.core._scope import Scope, run_in_thread
 
+_DEFAULT_POLICY = Policy()
+
 
 class Sandbox:
     """A confined Python process whose variables last from one step to the next.
@@ -42,7 +44,7 @@ class Sandbox:
             raise SandboxError("Earnest's sandbox needs Linux. On Windows, run it under WSL 2.")
         from earnest.sandbox._session import Session
 
-        self._session = Session(policy or Policy(), tools, preload)
+        self._session = Session(policy or _DEFAULT_POLICY, tools, preload)
         self._finalizer = weakref.finalize(self, self._session.close)
         self._approver = approver
         self._thread: Executor | None = None

@@ -32,7 +32,7 @@ def await_step(guest: Guest, calls: Calls, policy: Policy, options: StepOptions)
     remaining = policy.step_timeout
     last = time.monotonic()
     check_due = last + TICK
-    cpu = group.cpu_seconds()
+    cpu = group.cpu_seconds
     try:
         while True:
             in_tools = calls.waiting
@@ -42,8 +42,8 @@ def await_step(guest: Guest, calls: Calls, policy: Policy, options: StepOptions)
                 group.check()
                 check_due = now + max(TICK, 4 * (time.monotonic() - now))
             # Time in tools is not the code's, unless the code computes meanwhile.
-            remaining -= max(group.cpu_seconds() - cpu, 0) if in_tools else now - last
-            cpu, last = group.cpu_seconds(), now
+            remaining -= max(group.cpu_seconds - cpu, 0) if in_tools else now - last
+            cpu, last = group.cpu_seconds, now
             if frame:
                 message, parts = frame
                 if isinstance(message, wire.Done):

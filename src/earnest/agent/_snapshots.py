@@ -1,6 +1,7 @@
 """Saving the sandbox's state on a thread of its own, while the model thinks."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,9 @@ logger = logging.getLogger("earnest")
 
 _REST_SECONDS = 0.05
 _QUICK_SECONDS = 1.0
+
+# A snapshot passes through this process's memory, so a hundred runs must not take theirs at once.
+_slots = threading.Semaphore(max(4, os.cpu_count() or 1))
 
 
 class Snapshots:
@@ -70,8 +74,14 @@ class Snapshots:
                 if self._closed:
                     return
                 run_id, requested = self._run_id, self._requested
+            while not _slots.acquire(timeout=_REST_SECONDS):
+                if self._closed:
+                    return
             started = time.monotonic()
-            self._take(run_id)
+            try:
+                self._take(run_id)
+            finally:
+                _slots.release()
             took = time.monotonic() - started
             with self._changed:
                 self._done, self._is_quick = requested, took < _QUICK_SECONDS / 2

@@ -43,6 +43,10 @@ def asynchronous():
     return execute
 
 
+def in_a_subprocess(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
 def refuses_lambda():
     def execute(code):
         if uses(code, ast.Lambda):

@@ -84,8 +84,10 @@ def test_a_sound_executor_of_any_shape_has_no_findings(name):
     assert (report.findings, report.agreed) == ((), 100)
 
 
-def test_an_async_executor_named_by_its_file():
-    with checker("executors.py:asynchronous") as check:
+@pytest.mark.parametrize("name", ["asynchronous", "in_a_subprocess"])
+def test_other_shapes_in_a_target_named_by_its_file(name):
+    with checker(f"executors.py:{name}", timeout=60) as check:
+        assert check("rows = [1]") is None
         assert check("print(1)\n1 / 0") is None
 
 

@@ -1,3 +1,4 @@
+import gc
 import http.server
 import json
 import os
@@ -180,6 +181,13 @@ def test_files_outlive_cleanup(sandboxed):
     assert [(f.name, f.read_text()) for f in agent.python_executor.output_files] == [
         ("out.txt", "hi")
     ]
+
+
+def test_a_dropped_agent_leaves_nothing_behind():
+    code = "import os\nfinal_answer(os.getcwd())"
+    scratch = code_agent(code, executor=SandboxExecutor(), tools=[Till()]).run("Go.")
+    gc.collect()
+    assert not os.path.exists(scratch)
 
 
 def test_the_last_expression_is_its_value_or_else_its_description():

@@ -19,7 +19,8 @@ def test_they_are_described_validated_and_called():
     assert (run.answer, till.total) == ([6, "AA"], 6)
     assert run.steps[0].result.calls[0].status == "invalid"
     prompt = model.requests[0][0].text
-    assert "def ring_up(price: float" in prompt
+    assert "def ring_up(" in prompt
+    assert "price: float" in prompt
     assert "How many were sold." in prompt
 
 

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import inspect
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
@@ -145,6 +146,8 @@ def _from_result(result: Any) -> Outcome:
         if failure.kind is FailureKind.CRASH:
             return Outcome(stopped="crash", message=failure.message)
         return Outcome(result.stdout, failure.type, failure.message)
+    if isinstance(result, subprocess.CompletedProcess) and result.returncode:
+        return _from_failed_process(result)
     output = getattr(result, "stdout", getattr(result, "logs", result))
     if output is not None and not isinstance(output, str):
         raise UsageError(
@@ -152,3 +155,12 @@ def _from_result(result: Any) -> Outcome:
             "printed, or None if it went to standard output."
         )
     return Outcome(output)
+
+
+def _from_failed_process(result: "subprocess.CompletedProcess[Any]") -> Outcome:
+    if result.returncode < 0:
+        return Outcome(stopped="crash", message=f"its process got signal {-result.returncode}")
+    if not isinstance(result.stdout, str) or not isinstance(result.stderr, str):
+        raise UsageError("run the process with `capture_output=True, text=True`.")
+    error_type, _, message = result.stderr.strip().rpartition("\n")[2].partition(": ")
+    return Outcome(result.stdout, error_type or f"exit status {result.returncode}", message)

@@ -3,6 +3,7 @@
 import contextlib
 import keyword
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
@@ -48,6 +49,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         self._tools: tuple[HostTool, ...] = ()
         self._final_answer: Callable[..., Any] = lambda answer: answer
         self._session: Session | None = None
+        self._close: Callable[[], object] = lambda: None
         self._busy = threading.Lock()
         self._files: dict[str, OutputFile] = {}
         self._last_result: StepResult | None = None
@@ -90,9 +92,8 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
 
     def cleanup(self) -> None:
         """End the sandbox, with its variables and scratch folder. A later run starts a new one."""
-        session, self._session = self._session, None
-        if session:
-            session.close()
+        self._session = None
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -105,7 +106,10 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         if not self._busy.acquire(blocking=False):
             raise UsageError("This SandboxExecutor is running a step. Give each agent its own.")
         try:
-            self._session = self._session or Session(self.policy, self._tools, self._preload)
+            if self._session is None:
+                self._session = Session(self.policy, self._tools, self._preload)
+                # Most agents are dropped without a `cleanup()`.
+                self._close = weakref.finalize(self, self._session.close)
             yield self._session
         finally:
             self._busy.release()
@@ -131,6 +135,6 @@ def _last_value(session: Session, result: StepResult) -> Any:
     try:
         value = session.get("<last expression>")
         str(value)  # smolagents will, and lets an error end the run: an int can be too long
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError):
         return result.display
     return value

@@ -13,7 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from earnest.conformance._constructs import COMMON, PLAIN, constructs, is_import, is_name
+from earnest.conformance._construct_names import COMMON, PLAIN, is_import, is_name
+from earnest.conformance._constructs import constructs
 from earnest.conformance._shrink import shrink
 from earnest.conformance._trials import Bench, Trial
 from earnest.conformance._verdicts import Verdict, admits_a_limit

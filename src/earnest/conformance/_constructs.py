@@ -5,72 +5,9 @@ import builtins
 import re
 from collections.abc import Iterator
 
+from earnest.conformance._construct_names import NODES, OPERATORS
 from earnest.conformance._trials import Observations, Trial
 
-# What nearly every program has, and shrinking may therefore bring in.
-PLAIN = frozenset(
-    {"plain code", "assignment", "`print()`", "a variable", "a list", "a tuple", "a dict"}
-    | {f"{kind} literal" for kind in ("an int", "a str", "a float", "a bool", "a None", "a bytes")}
-)
-
-# Seldom the cause, though often needed to reach it.
-COMMON = PLAIN | {
-    "`def`", "`return`", "`class`", "`if`", "`for`", "`try`", "`with`", "unpacking", "subscript",
-    "annotated assignment", "keyword argument", "defining `__init__`", "nested function",
-    "`break`", "`continue`", "an operation that raises",
-}  # fmt: skip
-
-_NODES: dict[type[ast.AST], str] = {
-    ast.Module: "plain code",
-    ast.Assign: "assignment",
-    ast.AnnAssign: "annotated assignment",
-    ast.AugAssign: "augmented assignment",
-    ast.NamedExpr: "`:=`",
-    ast.Delete: "`del`",
-    ast.If: "`if`",
-    ast.IfExp: "conditional expression",
-    ast.For: "`for`",
-    ast.While: "`while`",
-    ast.Break: "`break`",
-    ast.Continue: "`continue`",
-    ast.FunctionDef: "`def`",
-    ast.AsyncFunctionDef: "`async def`",
-    ast.Await: "`await`",
-    ast.Lambda: "`lambda`",
-    ast.Return: "`return`",
-    ast.Yield: "`yield`",
-    ast.YieldFrom: "`yield`",
-    ast.Global: "`global`",
-    ast.Nonlocal: "`nonlocal`",
-    ast.ClassDef: "`class`",
-    ast.Try: "`try`",
-    ast.TryStar: "`except*`",
-    ast.Raise: "`raise`",
-    ast.Assert: "`assert`",
-    ast.With: "`with`",
-    ast.Match: "`match`",
-    ast.MatchClass: "class pattern",
-    ast.MatchMapping: "mapping pattern",
-    ast.MatchSequence: "sequence pattern",
-    ast.Import: "`import`",
-    ast.ImportFrom: "`import`",
-    ast.Dict: "a dict",
-    ast.Set: "a set",
-    ast.ListComp: "list comprehension",
-    ast.SetComp: "set comprehension",
-    ast.DictComp: "dict comprehension",
-    ast.GeneratorExp: "generator expression",
-    ast.JoinedStr: "f-string",
-    ast.Subscript: "subscript",
-    ast.Slice: "slice",
-}
-_OPERATORS = {
-    "Add": "+", "Sub": "-", "Mult": "*", "Div": "/", "FloorDiv": "//", "Mod": "%", "Pow": "**",
-    "MatMult": "@", "LShift": "<<", "RShift": ">>", "BitOr": "|", "BitXor": "^", "BitAnd": "&",
-    "And": "and", "Or": "or", "Not": "not", "Invert": "~", "Eq": "==", "NotEq": "!=", "Lt": "<",
-    "LtE": "<=", "Gt": ">", "GtE": ">=", "Is": "is", "IsNot": "is not", "In": "in",
-    "NotIn": "not in",
-}  # fmt: skip
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _PRINTED_SET = re.compile(r"\{[^{}:]+,[^{}:]+\}")
 
@@ -82,15 +19,6 @@ def constructs(trial: Trial, seen: Observations) -> frozenset[str]:
     if _PRINTED_SET.search(trial.expected.output or ""):
         found.add("the order of a set")
     return frozenset(found)
-
-
-def is_name(construct: str) -> bool:
-    """Whether it is a function, module or attribute, as opposed to syntax."""
-    return re.fullmatch(r"`(import .*|.*\..*|\w+\(\))`", construct) is not None
-
-
-def is_import(construct: str) -> bool:
-    return construct.startswith("`import")
 
 
 class _Program:
@@ -120,9 +48,9 @@ class _Program:
         for node in self._nodes:
             if node in self._in_decorators:
                 continue
-            if name := _NODES.get(type(node)):
+            if name := NODES.get(type(node)):
                 yield name
-            if symbol := _OPERATORS.get(type(node).__name__):
+            if symbol := OPERATORS.get(type(node).__name__):
                 yield f"`{symbol}`"
             if node in self._errors and not isinstance(node, ast.Raise | ast.Assert | ast.For):
                 yield self._error(node)

@@ -4,7 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from earnest.conformance._constructs import PLAIN, constructs
+from earnest.conformance._construct_names import PLAIN
+from earnest.conformance._constructs import constructs
 from earnest.conformance._edits import edited_sources, printed
 from earnest.conformance._expressions import FROM_MODULES, MODULES
 from earnest.conformance._trials import Bench, Skipped, Trial

@@ -21,7 +21,8 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, ConfigDict, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, RootModel, computed_field
+from pydantic.dataclasses import dataclass as pydantic_dataclass
 
 from earnest import tool
 from earnest.tools import ToolArgumentError
@@ -89,6 +90,15 @@ class Loose(BaseModel):
     size: int
 
 
+class Tags(RootModel[list[str]]):
+    pass
+
+
+@pydantic_dataclass
+class Checked:
+    size: int
+
+
 class Cat(BaseModel):
     name: str
 
@@ -134,6 +144,8 @@ def test_conversions_that_lose_nothing_are_made(annotation, given_value, expecte
     [
         (Tree, Tree([1], {"colour": Colour.RED}, [Tree([2])])),
         (Order, Order(orderId=4, keys=["a"])),
+        (Tags, Tags(["a"])),
+        (Checked, Checked(1)),
         (Cat | Dog, Dog(name="Rex")),
         (list[Cat | Dog], [Dog(name="Rex"), Cat(name="Tom")]),
         (dict[Colour, Point], {Colour.RED: Point(1, 2)}),
@@ -171,6 +183,7 @@ def test_a_result_can_be_passed_back_in(annotation, value):
         (Tree | None, {}, "`items` is missing"),
         (Order, {"order_id": 1, "kyes": []}, "Order has no such field, only order_id, keys"),
         (Order, {"order_id": True}, "a bool is not a number"),
+        (Checked, {"size": 1, "sise": 2}, "Checked has no such field"),
         (Point, (1, 2, 3), "Point has 2 fields, not 3"),
         (pd.DataFrame, [1], "must be pandas.DataFrame"),
     ],

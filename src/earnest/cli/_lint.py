@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import re
 import sys
 from pathlib import Path
@@ -43,6 +44,7 @@ def lint(
     """Check tools for what confuses a model. Exits with 1 if there are findings."""
     from earnest.lint._linter import lint_subjects
 
+    gc.disable()  # nearly all that is built lives until exit, so collecting only costs time
     with contextlib.redirect_stdout(sys.stderr):  # a module may print as it is imported
         subjects = [subject for target in targets for subject in _read_target(target)]
     report = lint_subjects(subjects, ignore=ignore or (), embeddings=embeddings)

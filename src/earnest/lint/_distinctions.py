@@ -13,6 +13,8 @@ _KEYS = {
     "id": english.stems("id number identifier key sku"),
     "email": english.stems("email mail"),
     "phone": english.stems("phone mobile"),
+    "coordinates": english.stems("latitude lat"),
+    "city": english.stems("city town"),
     "words": english.stems("query q keyword term search question phrase"),
 }
 

@@ -81,6 +81,8 @@ class _Mirrors:
             return self._made.get(bare) or self._mirror(bare, cls)
         if kind_of(cls) is Kind.MODEL and not cls.__pydantic_complete__:
             cls.model_rebuild(raise_errors=False, _types_namespace=dict(self._local))
+        if getattr(cls, "__pydantic_root_model__", False):
+            return Annotated[bare, BeforeValidator(_without_root)]
         return map_arguments(bare, self.of)
 
     def _mirror(self, annotation: Any, cls: Any) -> Any:
@@ -113,6 +115,11 @@ def _constraints_only(item: Any) -> Any:
     info = PydanticField(discriminator=item.discriminator)
     info.metadata.extend(item.metadata)
     return info
+
+
+def _without_root(value: Any) -> Any:
+    """A root model reaches the sandbox, and its stub reads, as a class with one field."""
+    return value["root"] if isinstance(value, dict) and list(value) == ["root"] else value
 
 
 def _member_for(choices: tuple[Any, ...], value: Any) -> Any:

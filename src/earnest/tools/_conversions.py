@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from earnest.tools._structures import Kind, kind_of
-
 _MOMENTS = (datetime.date, datetime.time)
 _NUMERAL = re.compile(r"\s*[-+]?[\d.]+\s*")
 _SEQUENCES = (list, tuple)
@@ -108,10 +106,9 @@ def _entries(given: dict[Any, Any], valid: Any) -> list[tuple[Any, Any, Any]]:
             lost = next(key for key in given if key not in valid)
             raise Loss("this key would be lost", given[lost], (lost,))
         return list(zip(given, given.values(), valid.values(), strict=False))
-    if kind_of(type(valid)) is Kind.MODEL:
-        if type(valid).__pydantic_root_model__:
-            check_nothing_lost(given, valid.root)
-            return []
+    if getattr(type(valid), "__pydantic_root_model__", False) and given.keys() != {"root"}:
+        return _entries(given, valid.root)
+    if hasattr(type(valid), "__pydantic_fields__"):
         _check_keys(given, type(valid))
     return [
         (key, item, getattr(valid, key, item))
@@ -120,18 +117,18 @@ def _entries(given: dict[Any, Any], valid: Any) -> list[tuple[Any, Any, Any]]:
     ]
 
 
-def _check_keys(given: dict[Any, Any], model: Any) -> None:
-    """Refuse a key that the model would ignore, unless its author decided what those mean."""
-    unknown = [key for key in given if key not in model.model_fields]
-    if not unknown or "extra" in model.model_config or model.__pydantic_custom_init__:
+def _check_keys(given: dict[Any, Any], cls: Any) -> None:
+    """Refuse a key that a pydantic class would ignore, unless its author decided what it means."""
+    fields, decorators = cls.__pydantic_fields__, cls.__pydantic_decorators__
+    unknown = [key for key in given if key not in fields and key not in decorators.computed_fields]
+    config = getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
+    if not unknown or "extra" in config or getattr(cls, "__pydantic_custom_init__", False):
         return
-    validators = model.__pydantic_decorators__.model_validators.values()
-    aliases = [field.validation_alias for field in model.model_fields.values()]
-    if any(v.info.mode != "after" for v in validators) or not all(
-        isinstance(alias, str | None) for alias in aliases
-    ):
+    aliases = [field.validation_alias for field in fields.values()]
+    reads_input = any(v.info.mode != "after" for v in decorators.model_validators.values())
+    if reads_input or not all(isinstance(alias, str | None) for alias in aliases):
         return
     for key in unknown:
-        if key not in aliases and key not in model.model_computed_fields:
-            known = ", ".join(model.model_fields)
-            raise Loss(f"{model.__name__} has no such field, only {known}", given[key], (key,))
+        if key not in aliases:
+            reason = f"{cls.__name__} has no such field, only {', '.join(fields)}"
+            raise Loss(reason, given[key], (key,))

@@ -48,7 +48,8 @@ def check(subjects: Sequence[Subject], embedder: Embedder | None) -> Iterator[Pr
         elif _Wording.of(subject, subject.result_text).substance >= _ENOUGH:
             continue  # a full `Returns:` section says as much as a summary would
         elif wording.substance < 1 and wording.filler < 2:
-            yield _problem(subject, "only repeats its name")
+            if not _explains_itself(subject):
+                yield _problem(subject, "only repeats its name")
         elif wording.is_lost_in_filler:
             yield _problem(subject, _FILLER)
         elif wording.share_of_filler >= _SOME_FILLER:
@@ -60,6 +61,13 @@ def check(subjects: Sequence[Subject], embedder: Embedder | None) -> Iterator[Pr
         for (subject, share), cosine in zip(doubtful.items(), cosines, strict=True):
             if cosine + share / 2 >= _EMPTY_ENOUGH:
                 yield _problem(subject, _FILLER)
+
+
+def _explains_itself(subject: Subject) -> bool:
+    """A long name and many parameters, each described, leave a summary little to add."""
+    parameters = subject.interface.parameters
+    specific = [word for word in subject.name_words if not english.is_filler(word)]
+    return min(len(specific), len(parameters)) >= _ENOUGH and all(map(subject.text_on, parameters))
 
 
 def _problem(subject: Subject, verdict: str) -> Problem:

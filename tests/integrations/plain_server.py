@@ -1,7 +1,8 @@
-"""An MCP server of the 2025 protocol with no SDK. It starts at once and plays the given script.
+"""An MCP server with no SDK. It starts at once and plays the given script.
 
 The script is a JSON file: `tools` is listed two to a page, and `results` holds a result by tool.
-A tool with no result there returns its own name and arguments.
+A tool with no result there returns its own name and arguments. Like servers on the SDK's early
+releases, it crashes on a method that it does not know. With `modern`, it knows no handshake.
 """
 
 import json
@@ -13,7 +14,13 @@ print("Welcome! This banner is not JSON.", flush=True)
 for line in sys.stdin:
     request = json.loads(line)
     params = request.get("params") or {}
-    if request["method"] == "initialize":
+    if "id" not in request:
+        continue
+    if script.get("modern") and request["method"] == "initialize":
+        reply = {"error": {"code": -32601, "message": "Method not found"}}
+    elif script.get("modern") and request["method"] == "server/discover":
+        reply = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+    elif request["method"] == "initialize":
         about = {"name": "plain", "version": "1"}
         result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}}
         reply = {"result": result | {"serverInfo": about}}
@@ -27,6 +34,7 @@ for line in sys.stdin:
         echo = {"content": [], "structuredContent": called}
         reply = {"result": script.get("results", {}).get(params["name"], echo)}
     else:
-        reply = {"error": {"code": -32601, "message": "Method not found"}}
-    if "id" in request:
-        print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)
+        sys.exit("unknown method")
+    if script.get("modern") and "result" in reply:
+        reply["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "public"}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"]} | reply), flush=True)

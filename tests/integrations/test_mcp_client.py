@@ -183,6 +183,10 @@ def test_all_pages_are_listed_as_they_were_sent(tmp_path, capfd):
         list_tools(plain_server(tmp_path, entries, endless=True))
 
 
+def test_a_server_that_knows_only_the_newest_protocol(tmp_path):
+    assert list_tools(plain_server(tmp_path, [entry("a")], modern=True)) == [entry("a")]
+
+
 def test_every_tool_gets_its_own_name(tmp_path):
     first = ["search", "get-docs", "get_docs", "class", "open", "final_answer", "mine", "2fa"]
     servers = {

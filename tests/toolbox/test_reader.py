@@ -66,6 +66,21 @@ def test_encodings(site, body, kind, text):
     assert reader(site)(site.add(body, Content_Type=kind)) == text
 
 
+def test_each_cell_stays_in_its_column(site):
+    table = (
+        "<table><tr><th>Land<th>Port<th>Tide"
+        "<tr><td rowspan=3>UK<td>a|b<td rowspan=3>4<tr><td>Oban<tr>"
+        "<tr><td colspan=2 rowspan=2>Sea<td>5<tr><td>6</table>"
+    )
+    assert reader(site)(site.add(table)).splitlines()[2:] == [
+        r"| UK | a\|b | 4 |",
+        "| UK | Oban | 4 |",
+        "| UK |  | 4 |",
+        "| Sea | | 5 |",
+        "| Sea | | 6 |",
+    ]
+
+
 def test_a_guess_or_an_empty_page_is_said_to_be_one(site):
     assert reader(site)(site.add(b"caf\xe9")).startswith("café\n\n[The page states no encoding")
     assert "scripts are not run" in reader(site)(site.add("<script>draw()</script>"))
@@ -174,6 +189,9 @@ def test_a_server_that_drips_is_cut_off(site):
 
 def test_conversion_is_bounded_too(site):
     assert reader(site)(site.add("<div>" * 3_000 + "deep</div>end")) == "deep\nend"
+    links = f"<base href='/{'x' * 1_900}/'>" + "<a href=a>x</a>" * 11_000
+    with pytest.raises(ValueError, match="As Markdown, the page is over"):
+        reader(site)(site.add(links))
     with pytest.raises(TimeoutError):
         reader(site, timeout=0.3)(site.add("<b>x</b>" * 600_000))
 

@@ -9,8 +9,7 @@ from earnest.tools import tool
 _one_at_a_time = threading.Lock()
 
 
-@tool
-def ask_user(question: str) -> str:
+def _ask(question: str) -> str:
     """Ask the user a question and wait. Use it only for what you cannot find out yourself.
 
     Args:
@@ -27,3 +26,6 @@ def ask_user(question: str) -> str:
     if not answer:
         raise EOFError("Nobody is there to answer, as the input has ended. Do not ask again.")
     return answer.strip()
+
+
+ask_user = tool(_ask, name="ask_user")

@@ -12,7 +12,10 @@ from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from earnest.toolbox._fetch import Download
+from earnest.toolbox._tables import bound_width, spell_out_spans
 
+_LONGEST_LINK = 2_000
+_LONGEST_TEXT = 20_000_000
 _UNSEEN = ("script", "style", "template", "svg", "title")
 _TEXT_TYPE = re.compile(r"text/.*|application/(.*[+-])?(json|ndjson|xml|javascript|yaml|toml)")
 _HTML_START = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
@@ -82,8 +85,10 @@ def _converted(html: str, url: str, deadline: float) -> str:
             tag.clear()
         for key in tag.attrs.keys() & {"href", "src"}:
             tag[key] = _absolute(url, str(tag[key]))
-        for key in tag.attrs.keys() & {"colspan"}:  # each column is written out
-            tag[key] = tag[key] if len(tag[key]) < 3 else "99"
+        if "colspan" in tag.attrs:
+            bound_width(tag)
+        if tag.name == "table":
+            spell_out_spans(tag, lambda: _check_time(deadline))
     try:
         text = _Converter(deadline).convert_soup(soup)
     except RecursionError:
@@ -97,7 +102,9 @@ def _absolute(base: str, link: str) -> str:
         joined = urljoin(base, link.strip())
     except ValueError:
         return ""
-    return "" if joined.lower().startswith(("data:", "javascript:")) else joined.replace(" ", "%20")
+    if len(joined) > _LONGEST_LINK or joined.lower().startswith(("data:", "javascript:")):
+        return ""
+    return joined.replace(" ", "%20")
 
 
 def _check_time(deadline: float) -> None:
@@ -127,8 +134,18 @@ class _Converter(MarkdownConverter):
             table_infer_header=True,
         )
         self._deadline = deadline
+        self._written = 0
 
     def process_tag(self, node: Tag, parent_tags: set[str] | None = None) -> str:
         _check_time(self._deadline)
         text: str = super().process_tag(node, parent_tags)  # type: ignore[misc]
-        return text
+        self._written += len(text) if node.name in ("a", "img", "td", "th") else 0
+        if max(len(text), self._written) > _LONGEST_TEXT:  # links and indents multiply a page
+            raise ValueError(f"As Markdown, the page is over {_LONGEST_TEXT:,} characters.")
+        return f"{text} " if node.name in ("button", "label", "option") else text
+
+    def convert_td(self, cell: Tag, text: str, parent_tags: set[str]) -> str:
+        escaped = text.replace("|", r"\|")
+        return str(super().convert_td(cell, escaped, parent_tags))  # type: ignore[misc]
+
+    convert_th = convert_td

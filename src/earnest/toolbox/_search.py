@@ -1,5 +1,6 @@
 """Web search, through the engines of the `ddgs` library."""
 
+import os
 from collections.abc import Sequence
 from typing import Annotated, Any, TypedDict
 
@@ -79,7 +80,7 @@ class WebSearch(Tool[..., list[SearchResult]]):
 
     def _ask(self, engine_class: Any, query: str) -> list[SearchResult]:
         # `DDGS.text` reports any HTTP error, such as a rate limit, as "No results found".
-        engine = engine_class(timeout=self._seconds)
+        engine = engine_class(proxy=os.environ.get("DDGS_PROXY"), timeout=self._seconds)
 
         def request(*args: Any, **kwargs: Any) -> str:
             response = engine.http_client.request(*args, **kwargs)

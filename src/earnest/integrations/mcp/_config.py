@@ -126,8 +126,9 @@ def _server(name: str | None, entry: Any) -> Server:
         url = next((_text(key, entry[key]).strip() for key in _URL_KEYS if entry.get(key)), "")
         transport = _transport(entry, url)
         place = _program(entry) if transport == "stdio" else _address(entry, url)
+        place["name"] = name or place["name"]
         return Server(
-            **place | ({"name": name} if name else {}),
+            **place,
             transport=transport,
             included=_texts(entry, "includeTools") if "includeTools" in entry else None,
             excluded=_texts(entry, "excludeTools") + _texts(entry, "disabledTools"),

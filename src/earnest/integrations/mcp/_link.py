@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from mcp_types import Implementation
 
 from earnest import __version__
@@ -60,8 +60,7 @@ class Link:
 
     def explain(self, error: BaseException) -> str:
         """What `error` means for this server, as a sentence that holds none of its keys."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = _first_of(error)
         if isinstance(error, ConnectionClosedError) and error.__cause__:
             error = error.__cause__
         if self._refusal:
@@ -101,12 +100,11 @@ class Link:
         return text
 
     async def _hold(self) -> None:
-        us = Implementation(name="earnest", version=__version__)
         failure: Exception = ConnectionError("it was closed while it was starting")
         try:
-            async with Client(self._transport(), client_info=us, cache=None) as client:
-                self._opened.set_result(client)
-                await self._closing.wait()
+            # Many installed servers hang and then crash on the probe with which "auto" begins.
+            if self._server.transport == "http" or not await self._hold_by_handshake():
+                await self._hold_in("auto")
         except Exception as error:  # once open, calls in flight get their own error from the SDK
             failure = error
         finally:
@@ -116,6 +114,22 @@ class Link:
             if not self._opened.done():
                 self._opened.set_exception(failure)
                 self._opened.exception()  # or asyncio logs it when nobody is waiting
+
+    async def _hold_by_handshake(self) -> bool:
+        """Returns `False` if the server is too new to know the handshake."""
+        try:
+            await self._hold_in("legacy")
+        except Exception as error:
+            if self._opened.done() or type(_first_of(error)) is not MCPError:
+                raise
+            return False
+        return True
+
+    async def _hold_in(self, mode: str) -> None:
+        us = Implementation(name="earnest", version=__version__)
+        async with Client(self._transport(), client_info=us, mode=mode, cache=None) as client:
+            self._opened.set_result(client)
+            await self._closing.wait()
 
     @contextlib.asynccontextmanager
     async def _transport(self) -> AsyncIterator[Any]:
@@ -147,6 +161,10 @@ class Link:
         """The SDK reports a 401 and a 502 in the same words. A 400 has words of its own."""
         if response.request.method == "POST":
             self._refusal = _status(response) if response.status_code > 400 else ""
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _status(response: httpx2.Response) -> str:

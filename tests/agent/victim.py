@@ -43,7 +43,9 @@ def main():
     for line in sys.stdin:
         if (child := os.fork()) == 0:
             print(os.getpid(), flush=True)
-            make_agent(Path(line.strip()), script).run("Charge each card once.")
+            run = make_agent(Path(line.strip()), script).run("Charge each card once.")
+            if run.error:
+                print(run.error, file=sys.stderr, flush=True)
             os._exit(0)
         # Left unreaped until the next line, so that its id cannot pass to another process.
         os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)

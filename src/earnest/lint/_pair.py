@@ -56,6 +56,9 @@ class Pair:
         return (self.likeness >= bar or self._is_copy) and not are_distinct(self.a, self.b)
 
     def words_to_compare(self) -> list[str]:
+        """Only the closest pairs get the model's view of their words, which is costly."""
+        if not self.are_closest:
+            return []
         return [*_comparable(self.a, self.b), *_comparable(self.b, self.a)]
 
     def overlaps(self) -> bool:
@@ -139,7 +142,8 @@ class Pair:
     def _closeness(self, key: str, purpose: Purpose, other: Purpose) -> float:
         if other.speaks_of(key):
             return 1
-        if self._embedder is None or not (words := _comparable(other, purpose)):
+        words = _comparable(other, purpose) if self.are_closest else []
+        if self._embedder is None or not words:
             return 0
         vectors = self._embedder.embed([purpose.terms[key], *words])
         return float((vectors[1:] @ vectors[0]).max())

@@ -1,0 +1,165 @@
+"""`earnest eval`."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from earnest.cli import _agent_options as shared
+from earnest.cli._common import (
+    JsonOption,
+    PolicyOption,
+    StoreOption,
+    load_object,
+    new_app,
+    store_path,
+)
+from earnest.core._errors import UsageError
+
+if TYPE_CHECKING:
+    from earnest.evaluation._judge import Scorer
+    from earnest.evaluation._runner import Runner
+
+app = new_app()
+
+
+@app.command("eval")
+def evaluate_tasks(
+    tasks: Annotated[
+        Path | None, typer.Argument(metavar="TASKS", help="A JSON Lines or CSV file.")
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", help="The batch to start or continue; with no TASKS, to show."),
+    ] = None,
+    agent: shared.AgentOption = None,
+    model: shared.ModelOption = None,
+    base_url: shared.BaseUrlOption = None,
+    tools: shared.ToolsOption = None,
+    policy: PolicyOption = None,
+    scorer: Annotated[
+        str, typer.Option("--scorer", help="auto, numeric, text, or your module:function.")
+    ] = "auto",
+    decimal: Annotated[
+        str | None,
+        typer.Option("--decimal", metavar="MARK", help="The file's decimal mark: . or ,"),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option("--limit", min=1, help="Only the first N tasks.")
+    ] = None,
+    steps: shared.StepsOption = None,
+    tokens: shared.TokensOption = None,
+    usd: shared.UsdOption = None,
+    seconds: shared.SecondsOption = None,
+    total_tokens: Annotated[
+        int | None, typer.Option("--total-tokens", help="Most tokens for the whole batch.")
+    ] = None,
+    total_usd: Annotated[
+        float | None, typer.Option("--total-usd", help="Most US dollars for the whole batch.")
+    ] = None,
+    total_seconds: Annotated[
+        float | None, typer.Option("--total-seconds", help="Most seconds for this command.")
+    ] = None,
+    concurrency: Annotated[
+        int | None,
+        typer.Option("--concurrency", help="Tasks at once. Default: 8, or the cluster's CPUs."),
+    ] = None,
+    requests_per_minute: Annotated[
+        float | None,
+        typer.Option("--requests-per-minute", "--rpm", help="Most model requests a minute."),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
+    ] = None,
+    compared: Annotated[
+        tuple[str, str] | None,
+        typer.Option("--compare", metavar="BEFORE AFTER", help="Compare two batches instead."),
+    ] = None,
+    csv: Annotated[
+        Path | None, typer.Option("--csv", metavar="FILE", help="Write a row for each task.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run an agent over a file of tasks and score it. Exits 1 if tasks are left unfinished.
+
+    --steps, --tokens, --usd and --seconds limit each task. The --total options limit the batch.
+    """
+    from earnest import evaluation
+    from earnest.cli import _eval_output as output
+    from earnest.cli._outcome import only_results_on_stdout
+    from earnest.evaluation._evaluate import new_name
+
+    options = shared.AgentOptions(
+        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+    )
+    if compared and tasks:
+        raise UsageError("--compare reads two stored batches, so it takes no TASKS.")
+    if not (tasks or name or compared):
+        raise UsageError("Give a file of tasks to run, --name to show a batch, or --compare.")
+    _check_export(csv, tasks)
+
+    if tasks is None:
+        with only_results_on_stdout():
+            path = (agent and options.build().store) or store_path(store)
+        if compared:
+            output.show_comparison(evaluation.compare(*compared, store=path), csv, as_json)
+        else:
+            output.show_report(evaluation.read_report(name or "", store=path), csv, as_json)
+        return
+
+    listed = evaluation.read_tasks(tasks, decimal=decimal, numbers=scorer != "text")[:limit]
+    name = new_name(tasks.stem) if name is None else name
+    with only_results_on_stdout():
+        runner, built = _runner(ray), options.build()
+        if budget := shared.budget_from(built.budget, steps, tokens, usd, seconds):
+            built = replace(built, model=built._model, budget=budget)
+        try:
+            with output.ProgressView(name) as view:
+                report = evaluation.evaluate(
+                    built,
+                    listed,
+                    name=name,
+                    scorer=_scorer(scorer),
+                    concurrency=concurrency,
+                    requests_per_minute=requests_per_minute,
+                    total_tokens=total_tokens,
+                    total_usd=total_usd,
+                    total_seconds=total_seconds,
+                    runner=runner,
+                    on_progress=view,
+                )
+        except KeyboardInterrupt:
+            print(f"Stopped. To go on, run this again with --name {name}", file=sys.stderr)
+            raise
+    output.show_report(report, csv, as_json)
+    if report.unfinished or report.outcomes.get("failed") == report.total:
+        raise typer.Exit(1)
+
+
+def _check_export(csv: Path | None, tasks: Path | None) -> None:
+    """Find out now, not after the batch, whether it can be written."""
+    if csv is None:
+        return
+    if csv.is_dir() or not os.access(csv if csv.exists() else csv.parent, os.W_OK):
+        raise UsageError(f"Cannot write {csv}: give a file in a folder that exists.")
+    if tasks and tasks.exists() and csv.exists() and csv.samefile(tasks):
+        raise UsageError(f"--csv would overwrite the tasks in {tasks}.")
+
+
+def _scorer(reference: str) -> "Scorer":
+    if ":" not in reference:
+        return reference
+    function: Scorer = load_object(reference)
+    return function
+
+
+def _runner(address: str | None) -> "Runner | None":
+    if address is None:
+        return None
+    from earnest.integrations.ray import RayRunner
+
+    return RayRunner(address)

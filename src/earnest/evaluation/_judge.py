@@ -1,0 +1,150 @@
+"""Turning a run into a scored attempt."""
+
+import contextlib
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from types import CodeType
+from typing import Any
+
+from earnest.core._errors import UsageError
+from earnest.core._runs import Run, RunStatus
+from earnest.core._scope import Scope
+from earnest.core._text import clip, shorten
+from earnest.evaluation._scorers import BUILT_IN, Judgement, Verdict, expected_amount
+from earnest.evaluation._task import Task, digest, place
+from earnest.store import Omitted
+from earnest.store._batches import Attempt
+from earnest_guest.preview import preview
+
+Scorer = str | Callable[[Any, Any], Any]
+
+FINISHED = frozenset(
+    {RunStatus.ANSWERED, RunStatus.STUCK, RunStatus.OUT_OF_BUDGET, RunStatus.AWAITING_APPROVAL}
+)
+"""The agent's own outcomes. The others say nothing about it, so their tasks are tried again."""
+
+_KEPT_CHARACTERS = 2000
+
+
+class Judge:
+    """Raises `UsageError` for a scorer that cannot be used on these tasks."""
+
+    def __init__(self, scorer: Scorer, tasks: Sequence[Task]) -> None:
+        self._scorer = scorer
+        if callable(scorer):
+            _check_signature(scorer)
+            self.name: str = getattr(scorer, "__name__", type(scorer).__name__)
+            self.version = _version(scorer)
+        elif isinstance(scorer, str) and scorer in BUILT_IN:
+            self.name = self.version = scorer
+        else:
+            raise UsageError(
+                f"A scorer is {', '.join(BUILT_IN)} or a function, not {shorten(repr(scorer), 80)}."
+            )
+        self._needs_expected = not callable(scorer) or any(t.answer is not None for t in tasks)
+        for position, task in enumerate(tasks if scorer == "numeric" else (), 1):
+            if task.answer is not None and not expected_amount(task.answer):
+                raise UsageError(
+                    f"The numeric scorer cannot score {place(task, position)}: its answer "
+                    f"`{shorten(shown(task.answer), 80)}` is not a number."
+                )
+
+    def is_current(self, attempt: Attempt, task: Task) -> bool:
+        """Whether scoring it again could change nothing."""
+        return attempt.scoring == self._scoring(task) and attempt.verdict != Verdict.SCORER_ERROR
+
+    def scored(self, attempt: Attempt, task: Task, answer: Any, scope: Scope) -> Attempt:
+        """`answer` is read only if the attempt has one."""
+        if attempt.status not in FINISHED and attempt.status is not RunStatus.FAILED:
+            judgement = Judgement(Verdict.UNSCORED, attempt.note)
+        elif task.answer is None and self._needs_expected:
+            answered = attempt.status is RunStatus.ANSWERED
+            judgement = Judgement(Verdict.UNSCORED, None if answered else attempt.note)
+        elif attempt.status is not RunStatus.ANSWERED:
+            judgement = Judgement(Verdict.NO_ANSWER, attempt.note)
+        else:
+            judgement = self._judge(answer, task.answer, scope)
+        verdict, note = judgement
+        return attempt._replace(verdict=verdict, note=note, scoring=self._scoring(task))
+
+    def _scoring(self, task: Task) -> str:
+        return digest(self.version, task.answer)
+
+    def _judge(self, answer: Any, expected: Any, scope: Scope) -> Judgement:
+        if isinstance(answer, Omitted):
+            return _error(f"The answer cannot be scored again, as {answer.reason}.")
+        try:
+            if isinstance(self._scorer, str):
+                return BUILT_IN[self._scorer](answer, expected)
+            outcome = scope.resolve(functools.partial(self._scorer, answer, expected))
+        except (Exception, SystemExit) as error:
+            return _error(f"The scorer raised {type(error).__name__}: {shorten(str(error), 300)}")
+        is_flag = isinstance(outcome, numbers.Real) or type(outcome).__name__ in ("bool", "bool_")
+        if is_flag and outcome in (0, 1):
+            return Judgement(Verdict.CORRECT if outcome else Verdict.WRONG)
+        return _error(f"The scorer returned {preview(outcome, 80)}, not True or False.")
+
+
+def attempt_of(run: Run) -> Attempt:
+    """Not yet scored."""
+    return Attempt(
+        run.id,
+        run.status,
+        answer=shown(run.answer) if run.status is RunStatus.ANSWERED else None,
+        note=run.error and clip(run.error, _KEPT_CHARACTERS),
+        steps=len(run.steps),
+        seconds=run.finished - run.started if run.finished and run.started else 0.0,
+        usage=run.usage,
+    )
+
+
+def shown(value: Any) -> str:
+    """A value as results give it."""
+    if isinstance(value, str):
+        return clip(value, _KEPT_CHARACTERS)
+    return preview(value, _KEPT_CHARACTERS)
+
+
+def _error(note: str) -> Judgement:
+    return Judgement(Verdict.SCORER_ERROR, note)
+
+
+def _check_signature(scorer: Callable[..., Any]) -> None:
+    try:
+        with contextlib.suppress(ValueError):  # some built-in functions have none
+            inspect.signature(scorer).bind(None, None)
+    except TypeError as error:
+        raise UsageError(
+            f"A scorer is called as scorer(answer, expected), and this one cannot be: {error}."
+        ) from None
+
+
+def _version(scorer: Any) -> str:
+    """Changes with the function's own code, and with the plain settings that it carries."""
+    if isinstance(scorer, functools.partial):
+        settings = plain_values([*scorer.args, *scorer.keywords.values()])
+        return digest(_version(scorer.func), settings)
+    if not inspect.isfunction(scorer):
+        owner = getattr(scorer, "__self__", scorer)
+        method = getattr(scorer, "__func__", type(scorer).__call__)
+        code = _version(method) if inspect.isfunction(method) else getattr(scorer, "__name__", "")
+        return digest(code, plain_values(getattr(owner, "__dict__", {}).values()))
+    used = inspect.getclosurevars(scorer)
+    settings = [*used.nonlocals.values(), *used.globals.values(), *(scorer.__defaults__ or ())]
+    wrapped = getattr(scorer, "__wrapped__", None)
+    return digest(_code(scorer.__code__), plain_values(settings), wrapped and _version(wrapped))
+
+
+def _code(code: CodeType) -> object:
+    constants = [
+        _code(c) if isinstance(c, CodeType) else sorted(map(repr, c)) if type(c) is frozenset else c
+        for c in code.co_consts
+    ]
+    return code.co_code, code.co_names, constants
+
+
+def plain_values(values: Iterable[object]) -> list[object]:
+    """Those whose `repr` is the same in every process."""
+    return [value for value in values if isinstance(value, str | int | float | None)]

@@ -1,0 +1,82 @@
+"""Numbers as people write them: either decimal mark, digit groups, fractions and units."""
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+# Each unit's spellings. The list is closed, since `5 May` and `3 Musketeers` are not amounts.
+_UNITS = """
+    %,percent,pct $,us$,usd,dollar €,eur,euro £,gbp ¥,jpy,yen ₹,inr,rupee chf cent,¢
+    mm,millimeter,millimetre cm,centimeter,centimetre m,meter,metre km,kilometer,kilometre
+    inch,inches ft,foot,feet yd,yard mi,mile mg,milligram g,gram kg,kilogram lb,pound oz,ounce
+    ml,milliliter,millilitre l,liter,litre gal,gallon ms,millisecond s,sec,second min,minute
+    h,hr,hour day week month year °c °f °,degree mph km/h,kph m/s m²,m2 kwh kb mb gb
+"""
+_UNIT_NAMES = {
+    spelling + plural: group.partition(",")[0]
+    for group in _UNITS.split()
+    for spelling in group.split(",")
+    for plural in ("", "s")
+    if not plural or len(spelling) > 2 or spelling in ("lb", "hr", "kg")
+}
+_UNIT = "|".join(map(re.escape, sorted(_UNIT_NAMES, key=len, reverse=True)))
+_CURRENCY = r"us\$|[$€£¥₹]|\b(?:usd|eur|gbp|chf)"
+_SIGN = "[-+\u2212\u2013]"
+_GAP = "[ \u00a0\u202f\u2009]"
+_GROUPING = "[ \u00a0\u202f\u2009'\u2019]"
+AMOUNT = re.compile(
+    rf"(?:(?<![\w)])(?P<sign>{_SIGN}))?(?:(?P<currency>{_CURRENCY}){_GAP}?(?P<inner>{_SIGN})?)?"
+    rf"(?:(?:(?P<whole>\d+) )?(?P<over>\d+)/(?P<under>\d+)(?![.,]?\d)"
+    rf"|(?P<digits>(?:\d{{1,3}}(?:{_GROUPING}\d{{3}})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+)*)"
+    rf"(?P<exponent>e[-+]?\d{{1,3}}(?!\d))?)"
+    rf"(?:{_GAP}?(?P<unit>{_UNIT})(?!\w))?",
+    re.IGNORECASE,
+)
+_SPELLINGS = {
+    mark: re.compile(
+        rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?:(?:\{group}|{_GROUPING})\d{{3}})+"
+        rf"|[1-9]\d?(?:\{group}\d\d)+\{group}\d{{3}})(?:\{mark}(?P<part>\d+))?"
+    )
+    for mark, group in (".,", ",.")
+}
+_LONGEST = 1000
+
+
+class Amount(NamedTuple):
+    value: Fraction
+    unit: str | None = None
+    decimals: int = 0
+    """How many were written."""
+
+
+def plain_spellings(found: re.Match[str]) -> dict[str, str]:
+    """By decimal mark, the digits as Python writes them. `1,234` has two; `1,2,3` has none."""
+    spellings = {}
+    for mark, pattern in _SPELLINGS.items():
+        if found["digits"] and (parts := pattern.fullmatch(found["digits"])):
+            whole = re.sub(r"\D", "", parts["whole"])
+            spellings[mark] = f"{whole}.{parts['part']}" if parts["part"] else whole
+    return spellings
+
+
+def readings(found: re.Match[str]) -> list[Amount]:
+    """What a match of `AMOUNT` can mean. The reading with a decimal point comes first."""
+    if len(found[0]) > _LONGEST:
+        return []
+    sign = -1 if (found["sign"] or found["inner"] or "+") != "+" else 1
+    written = (found["currency"] or found["unit"] or "").casefold()
+    unit = _UNIT_NAMES.get(written)
+    if found["over"]:
+        if not int(found["under"]):
+            return []
+        value = int(found["whole"] or 0) + Fraction(int(found["over"]), int(found["under"]))
+        return [Amount(sign * value, unit)]
+    exponent = found["exponent"] or ""
+    return [
+        Amount(sign * Fraction(text + exponent), unit, 0 if exponent else _decimals(text))
+        for text in dict.fromkeys(plain_spellings(found).values())
+    ]
+
+
+def _decimals(text: str) -> int:
+    return len(text.partition(".")[2])

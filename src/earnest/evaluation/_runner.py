@@ -1,0 +1,131 @@
+"""Where tasks run: the seam that a cluster plugs into, and the runner for this machine."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from earnest.agent import CodeAgent
+from earnest.agent._active import Driver, current_run
+from earnest.agent._inputs import read_task
+from earnest.agent._start import run_turn
+from earnest.agent._workspace import Workspace
+from earnest.core._errors import Cancelled
+from earnest.core._events import Event, Listener, ModelReplied, ModelRequested, RunFinished
+from earnest.core._messages import Usage
+from earnest.core._runs import Run
+from earnest.core._scope import Scope
+from earnest.evaluation._gate import Decision, Gate, Limits
+from earnest.models._tokens import estimate_usage
+from earnest.store._journal import Journal
+
+_LOCAL_CONCURRENCY = 8
+
+
+class Job(NamedTuple):
+    key: str
+    text: str
+    files: tuple[Path, ...]
+    labels: Mapping[str, str]
+
+
+class SharedGate(Protocol):
+    """A `Gate`, wherever it lives."""
+
+    def ask(self, task: str, run_id: str, size: int) -> Decision: ...
+
+    def charge(self, task: str, run_id: str, usage: Usage) -> None: ...
+
+    def release(self, task: str, run_id: str | None = None) -> None: ...
+
+    def refusal(self) -> str | None: ...
+
+
+class Workers(Protocol):
+    @property
+    def concurrency(self) -> int:
+        """How many threads are to call `run`."""
+
+    @property
+    def gate(self) -> SharedGate | None: ...
+
+    def run(self, job: Job, scope: Scope) -> Run:
+        """Block until the run is whole in the batch's store. Raises if there is no such run."""
+
+
+class Runner(Protocol):
+    def start(
+        self, agent: CodeAgent, store: Journal, limits: Limits, concurrency: int | None
+    ) -> AbstractContextManager[Workers]: ...
+
+
+class LocalRunner:
+    @contextlib.contextmanager
+    def start(
+        self, agent: CodeAgent, store: Journal, limits: Limits, concurrency: int | None
+    ) -> Iterator[Workers]:
+        gate = Gate(limits) if limits else None
+        yield LocalWorkers(agent, store, gate, concurrency or _LOCAL_CONCURRENCY)
+
+
+@dataclass(frozen=True)
+class LocalWorkers:
+    """Runs each job on the calling thread."""
+
+    agent: CodeAgent
+    store: Journal
+    gate: SharedGate | None
+    concurrency: int = 1
+
+    def run(self, job: Job, scope: Scope) -> Run:
+        ended: list[Run] = []
+
+        def keep_ending(event: Event) -> None:
+            if isinstance(event, RunFinished) and not event.depth:
+                ended.append(event.run)
+
+        listeners: list[Listener] = [keep_ending]
+        if self.gate:
+            self.gate.release(job.key)  # held by an attempt whose machine was lost
+            listeners.append(partial(_pass_gate, self.gate, job.key, scope))
+        task = read_task(job.text, {"files": job.files, "labels": job.labels})
+        with contextlib.closing(Workspace(self.agent, self.store)) as workspace:
+            # Snapshots serve only to resume, and a batch's run is resumed only to approve a call.
+            workspace.open(resumable=any(tool._approval for tool in self.agent._tools))
+            try:
+                return run_turn(workspace, task, Driver(scope, tuple(listeners)))
+            except BaseException as error:
+                if not ended or isinstance(error, KeyboardInterrupt):
+                    raise
+                return ended[0]
+
+
+def _pass_gate(gate: SharedGate, task: str, scope: Scope, event: Event) -> None:
+    """A listener, which sub-agents inherit. It holds a request up, or cancels the run."""
+    try:
+        match event:
+            case ModelRequested():
+                _await_turn(gate, task, event)
+            case ModelReplied():
+                gate.charge(task, event.run_id, event.reply.usage)
+            case RunFinished():
+                gate.release(task, event.run_id)
+    except (Cancelled, Exception):
+        # The run would go on after a listener's error, and spend without a limit.
+        scope.cancel()
+        if isinstance(event, ModelRequested):
+            raise Cancelled from None
+
+
+def _await_turn(gate: SharedGate, task: str, request: ModelRequested) -> None:
+    run, size = current_run.get(), estimate_usage(request.messages, "").input_tokens
+    assert run
+    # Waiting for a turn is the batch's doing, so it is not the run's time.
+    with run.meter.clock_stopped():
+        while (decision := gate.ask(task, request.run_id, size)).wait:
+            run.scope.sleep(decision.wait)
+    if decision.refusal:
+        raise Cancelled

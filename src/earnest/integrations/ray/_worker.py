@@ -1,0 +1,86 @@
+"""What runs on the cluster. A worker process keeps its agent, store and fork server."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from earnest.agent import CodeAgent
+from earnest.core._errors import EarnestError
+from earnest.core._messages import Usage
+from earnest.core._scope import Scope
+from earnest.evaluation._batch import BatchError
+from earnest.evaluation._gate import Decision
+from earnest.evaluation._runner import Job, LocalWorkers
+from earnest.integrations.ray._shipping import Files, PackedAgent, write_files
+from earnest.sandbox._workspace import new_path, remove_tree
+from earnest.store._journal import Journal
+from earnest.store._transfer import Parcel, take
+
+_agents: dict[str, CodeAgent] = {}
+
+
+class RemoteGate:
+    """The batch's one `Gate`, which is an actor."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+
+    def ask(self, task: str, run_id: str, size: int) -> Decision:
+        return Decision(*ray.get(self._actor.ask.remote(task, run_id, size)))
+
+    def charge(self, task: str, run_id: str, usage: Usage) -> None:
+        ray.get(self._actor.charge.remote(task, run_id, usage))
+
+    def release(self, task: str, run_id: str | None = None) -> None:
+        ray.get(self._actor.release.remote(task, run_id))
+
+    def refusal(self) -> str | None:
+        refusal: str | None = ray.get(self._actor.refusal.remote())
+        return refusal
+
+
+def run_job(
+    packed: PackedAgent, gate: RemoteGate | None, job: Job, *inputs: Files
+) -> Parcel | EarnestError:
+    """Our own errors are returned, since Ray would wrap them in a traceback."""
+    folder = Path(new_path("inputs"))
+    try:
+        workers = LocalWorkers(_agent(packed), _store(), gate)
+        paths = []
+        for number, (original, files) in enumerate(zip(job.files, inputs, strict=True)):
+            write_files(files, folder / str(number))
+            paths.append(folder / str(number) / original.name)
+        try:
+            run = workers.run(job._replace(files=tuple(paths)), Scope())
+        except KeyboardInterrupt:  # how Ray cancels a task
+            cut_short = _store().list(labels=job.labels, limit=1)
+            if not cut_short:
+                raise
+            return take(_store(), cut_short[0].id)
+        return take(_store(), run.id)
+    except EarnestError as error:
+        return error
+    finally:
+        remove_tree(str(folder))
+
+
+def _agent(packed: PackedAgent) -> CodeAgent:
+    if packed.digest not in _agents:
+        try:
+            agent = packed.unpack(Path(new_path("modules")))
+        except Exception as error:
+            raise BatchError(
+                f"A Ray worker cannot load the agent: {type(error).__name__}: {error}. Each node "
+                "needs the packages and the data files that it uses."
+            ) from None
+        _agents.clear()
+        _agents[packed.digest] = agent
+    return _agents[packed.digest]
+
+
+@functools.cache
+def _store() -> Journal:
+    """Holds a run until it is sent. It goes when this process does."""
+    return Journal(new_path("runs.db"))

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from earnest_guest import causes
 from earnest_guest.grants import Grants
@@ -18,9 +18,8 @@ from earnest_guest.kernel.confine import OWN_PROC_FILES
 from earnest_guest.steps import is_step
 from earnest_guest.wire import MAX_LISTED, Attempt
 
-ATTEMPT = "_earnest_attempt"
-"""The attribute that marks an exception as raised by a shim for a denial."""
-
+_MARK = "_earnest_attempt"
+_SHIM_EVENT = "earnest.denied"
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _REFUSED = (errno.EACCES, errno.EPERM)
 _PATH_ERRORS = (*_REFUSED, errno.ENOENT, errno.EXDEV)
@@ -42,6 +41,14 @@ _NATIVE_REFUSAL = re.compile(r"Permission denied|No such file|No files found")
 _PATH_IN_TEXT = re.compile(r"""["'](/[^"'\n]+)["']|(?<![\w/:.])((?:/|\.\.\.)[^\s"',:]+)""")
 
 
+def deny(attempt: Attempt) -> NoReturn:
+    """For shims: raise what the kernel would, marked with its cause."""
+    sys.audit(_SHIM_EVENT, attempt)
+    error = PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+    setattr(error, _MARK, attempt)
+    raise error
+
+
 class _Seen(NamedTuple):
     attempt: Attempt
     code: CodeType
@@ -60,6 +67,7 @@ class Attempts:
             "sqlite3.connect": self._on_database,
             "os.kill": self._on_signal,
             "os.killpg": self._on_signal,
+            _SHIM_EVENT: lambda _, arguments: self.note(arguments[0]),
             **dict.fromkeys(_WRITE_EVENTS, self._on_write),
         }
         if not subprocesses:
@@ -95,7 +103,7 @@ class Attempts:
     def blame(self, error: BaseException) -> Attempt | None:
         """The denial that `error` came from, if it did come from one."""
         for cause in causes.chain(error):
-            if isinstance(marked := vars(cause).get(ATTEMPT), Attempt):
+            if isinstance(marked := vars(cause).get(_MARK), Attempt):
                 return marked
             if not causes.raised_by_step(cause) and (attempt := self._explain(cause)):
                 return attempt
@@ -104,13 +112,17 @@ class Attempts:
     def _explain(self, error: BaseException) -> Attempt | None:
         code = error.errno if isinstance(error, OSError) else None
         last = causes.innermost(error)
+        # These errors do not say which file they are about.
+        unnamed = type(error).__module__ == "sqlite3" or (
+            code in _REFUSED and not isinstance(getattr(error, "filename", None), str)
+        )
         for seen in reversed(list(self._seen.values())):
             if last is None or last.tb_frame.f_code is not seen.code:
                 continue
             if seen.attempt.operation in ("exec", "signal"):
                 if code in _REFUSED:
                     return seen.attempt
-            elif last.tb_lasti == seen.offset and type(error).__module__ == "sqlite3":
+            elif last.tb_lasti == seen.offset and unnamed:
                 return seen.attempt
         if isinstance(error, OSError) and error.filename is not None:
             names = (error.filename, error.filename2)

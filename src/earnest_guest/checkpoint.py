@@ -4,6 +4,7 @@ import _signal  # type: ignore[import-not-found]
 import _socket
 import contextlib
 import ctypes
+import gc
 import os
 import signal
 import struct
@@ -44,7 +45,9 @@ class Checkpoints:
         opened = self._scanner.scan()
         threaded = self._thread_count() > 1
         trust = wire.HELD_LOCK if descriptors.holds_lock(opened) else wire.TRUSTED
-        # The copy must not run the code's signal handlers.
+        # The copy must run neither the code's signal handlers nor its finalizers.
+        collecting = gc.isenabled()
+        gc.disable()
         libc.pthread_sigmask(_signal.SIG_SETMASK, _EVERY_SIGNAL, self._mask)
         try:
             try:
@@ -55,6 +58,8 @@ class Checkpoints:
                 return self._pause(opened)
         finally:
             libc.pthread_sigmask(_signal.SIG_SETMASK, self._mask, None)
+            if collecting:
+                gc.enable()
         announcement = generation, copy, wire.HAD_THREADS if threaded else trust
         self._rescue.sendall(wire.ANNOUNCEMENT.pack(*announcement))
         if self._copy > 0:
@@ -104,11 +109,12 @@ class Checkpoints:
             os._exit(0)  # the host has gone, or nothing can be restored from here
 
     def _resume(self, channel: int, opened: list[descriptors.Open]) -> Restored:
+        lost = descriptors.restore(opened)  # first, as a fork handler may close or flush them
         # A raw clone skipped the C library's and Python's fork handlers; a real fork runs them.
         if quiet_fork():
             os._exit(0)
         self._copy = 0
-        return Restored(channel, descriptors.restore(opened))
+        return Restored(channel, lost)
 
 
 def _settle(opened: list[descriptors.Open], writer: int, *, orphan: bool) -> None:

@@ -11,24 +11,19 @@ import io
 import marshal
 import os
 import pickle
-import select
-import signal
 import struct
 import sys
-import time
 import types
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from earnest_guest.forking import quiet_fork
+from earnest_guest.forking import Report, write_from_child
 from earnest_guest.steps import Interpreter
 from earnest_guest.wire import MAX_LISTED, SnapshotHeader
 
 _FORMAT = 1
-_STALL_SECONDS = 0.2
-_VARIABLE_SECONDS = 4.0
 _GENERATORS = ("random", "numpy.random")
 
 
@@ -82,53 +77,10 @@ def save(
             os.dup2(null, output)
         importlib.import_module("cloudpickle")
         lost: dict[str, str] = {}
+        pickle_all = functools.partial(_pickle, interpreter, variables, stubs, step, limit, lost)
         # A pickle can hang on a lock or pool whose thread is not in this fork, so a child tries.
-        while stuck := _try_saving(descriptor, lambda report: _pickle(
-            interpreter, variables, stubs, step, limit, lost, report
-        )):  # fmt: skip
-            if stuck not in variables:
-                return
+        while (stuck := write_from_child(descriptor, pickle_all)) in variables:
             lost[stuck] = "saving it did not finish"
-
-
-def _try_saving(
-    descriptor: int, make: Callable[[Callable[[str], None]], list[bytes]]
-) -> str | None:
-    """Write what `make` returns, or return the name at which it hung or crashed."""
-    reader, writer = os.pipe()
-    if (child := quiet_fork()) == 0:
-        try:
-            os.write(descriptor, struct.pack("i", os.getpid()))
-            chunks = make(lambda name: os.write(writer, f"{name}\n".encode()) and None)  # type: ignore[arg-type]
-            os.write(writer, b"\n")
-            with open(descriptor, "wb") as host:
-                host.writelines(chunks)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    current, since, spent = "?", time.monotonic(), -1.0
-    while current:
-        if select.select([reader], [], [], _STALL_SECONDS)[0]:
-            if not (names := os.read(reader, 1 << 16)):
-                break
-            current, since = names.decode(errors="replace").split("\n")[-2], time.monotonic()
-        else:
-            before, spent = spent, _cpu_seconds(child)
-            if spent == before or time.monotonic() - since > _VARIABLE_SECONDS:
-                break
-    if current:
-        os.kill(child, signal.SIGKILL)
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(child, 0)
-    os.close(reader)
-    return current or None
-
-
-def _cpu_seconds(pid: int) -> float:
-    try:
-        return time.clock_gettime(~pid << 3 | 2)  # how Linux numbers a process's CPU clock
-    except OSError:
-        return time.monotonic()
 
 
 def _pickle(
@@ -138,7 +90,7 @@ def _pickle(
     step: int,
     limit: int,
     lost: dict[str, str],
-    report: Callable[[str], None],
+    report: Report,
 ) -> list[bytes]:
     def dump(names: list[str]) -> bytes:
         buffer = _Buffer(limit)

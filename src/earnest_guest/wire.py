@@ -191,7 +191,7 @@ class Call(Message):
 class Attempt(msgspec.Struct, array_like=True, frozen=True):
     """An operation that the guest knows to be outside its grants."""
 
-    operation: Literal["read", "write", "open", "connect", "listen", "exec", "signal"]
+    operation: Literal["read", "write", "open", "connect", "listen", "exec", "signal", "use"]
     target: _Text
     detail: _Text = ""
 

@@ -55,7 +55,8 @@ def main(received: list[int], config: wire.ServerConfig) -> NoReturn:
     if setup.confine:
         attempts = Attempts(Grants(setup.read, setup.write), subprocesses=setup.subprocesses)
         attempts.watch()
-        network.connect_to_host(door[0] if door else None, attempts)
+    if door:
+        network.connect_to_host(door[0])
     worker = Worker(channel, attempts)
     faulthandler.enable(trace, all_threads=False)
     faulthandler.register(wire.DUMP_STACK, trace, all_threads=False)

@@ -25,8 +25,8 @@ WORK = {
     ),
     "matplotlib": ("import matplotlib.pyplot as plt; plt.plot([1]); plt.savefig('p.pdf'); 1", "1"),
     "scikit-learn": (
-        "from sklearn import datasets, ensemble\nX, y = datasets.load_iris(return_X_y=True)\n"
-        "ensemble.RandomForestClassifier(20, n_jobs=2).fit(X, y).score(X, y) > 0.9",
+        "from sklearn import datasets, ensemble, model_selection as m\nX, y = datasets.load_iris(return_X_y=True)\n"
+        "bool(m.cross_val_score(ensemble.RandomForestClassifier(9), X, y, n_jobs=2).mean() > 0.8)",
         "True",
     ),
     "sympy": ("import sympy; sympy.solve('x**2 - 4')", "[-2, 2]"),

@@ -105,10 +105,11 @@ def test_await_works_after_a_restore(box):
             "import duckdb; duckdb.sql('select sum(range) from range(1000000)').fetchall()[0]",
             "(499999500000,)",
         ),
+        ("import matplotlib.pyplot as plt; plt.plot([1]); plt.show(); 1", "1"),
         ("from sklearn.cluster import KMeans; len(KMeans(2).fit([[0], [1], [9]]).labels_)", "3"),
     ],
 )
-def test_libraries_with_thread_pools_work_after_a_restore(box, use, expected):
+def test_libraries_with_pools_and_fork_handlers_work_after_a_restore(box, use, expected):
     ok(box, "x = 1")
     box.run(DIE)  # the rule for /proc/self is now stale
     assert ok(box, use).display == expected

@@ -25,7 +25,9 @@ from earnest.core._policy import Policy
 from earnest.core._runs import Budget, Run
 from earnest.core._text import shorten
 from earnest.models import Model, load_model
+from earnest.models._tokens import estimate_tokens
 from earnest.tools._faults import warn_about_faults
+from earnest.tools._index import TOOL_TOKENS, with_search
 from earnest.tools._tool import Tool, as_tools
 
 _REPLY_TOKENS = 2_048
@@ -42,7 +44,8 @@ def _kernel_sandbox(
 ) -> Backend:
     from earnest.sandbox._session import Session
 
-    return Session(policy, tools, preload=preload)
+    # Each snapshot would otherwise import cloudpickle anew, which takes longer than the rest of it.
+    return Session(policy, tools, preload=("cloudpickle", *preload))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +60,8 @@ class CodeAgent(Runner):
         policy: What the code may do.
         budget: What each run may spend.
         context_tokens: The largest request to send.
+        tool_tokens: The most that tools may take of the prompt, and never more than half of a
+            request. Past it, the prompt holds an index and the code calls `search_tools`.
         approver: Says whether a call that needs approval may be made. Without one, the run ends
             as `awaiting_approval`.
         store: The path of a SQLite file in which to keep runs.
@@ -80,6 +85,7 @@ class CodeAgent(Runner):
     policy: Policy = field(default_factory=Policy)
     budget: Budget = field(default_factory=Budget)
     context_tokens: int = 32_000
+    tool_tokens: int = TOOL_TOKENS
     approver: Approver | None = None
     store: str | os.PathLike[str] | None = None
     name: str = "agent"
@@ -99,7 +105,6 @@ class CodeAgent(Runner):
         tools = as_tools(self.tools or ())
         vars(self).update(
             tools=tools,
-            _tools=tools,
             _model=load_model(self.model),
             instructions=self.instructions or "",
             policy=self.policy or Policy(),
@@ -110,6 +115,8 @@ class CodeAgent(Runner):
             preload=_module_names(self.preload),
         )
         _check_settings(self)
+        room = min(self.tool_tokens, self._context_limit // 2)
+        vars(self).update(_tools=with_search(tools, room, estimate_tokens))
         warn_about_faults(tools)
 
     def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Run:
@@ -225,6 +232,7 @@ def _check_settings(agent: CodeAgent) -> None:
         "approver": (agent.approver is None or callable(agent.approver), "a function"),
         "backend": (callable(agent.backend), "a function"),
         "context_tokens": (whole(agent.context_tokens, 1), "a whole number above 0"),
+        "tool_tokens": (whole(agent.tool_tokens, 1), "a whole number above 0"),
         "snapshot_bytes": (whole(agent.snapshot_bytes, 1), "a whole number above 0"),
         "repeats_to_warn": (
             agent.repeats_to_warn is None or whole(agent.repeats_to_warn, 2),

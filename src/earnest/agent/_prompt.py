@@ -6,6 +6,7 @@ from earnest.core._policy import Policy, format_size
 from earnest.core._results import CallStatus, StepResult, ToolCall
 from earnest.core._runs import Step
 from earnest.core._text import clip, shorten
+from earnest.tools._index import index_of
 from earnest.tools._stubs import render_stubs
 from earnest.tools._tool import Tool
 from earnest_guest.preview import preview, summary
@@ -38,6 +39,8 @@ def system_prompt(tools: Sequence[Tool], policy: Policy, instructions: str) -> s
 def tools_section(tools: Sequence[Tool]) -> str:
     if not tools:
         return ""
+    if index := index_of(tools):
+        return index
     awaiting = " Top-level await works." if any(tool.is_async for tool in tools) else ""
     return (
         f"These functions are already defined: call them, and do not import them.{awaiting}\n\n"

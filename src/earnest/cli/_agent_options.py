@@ -4,7 +4,8 @@ import inspect
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +41,12 @@ ToolsOption = Annotated[
         "--tools", metavar="MODULE", help="A module, file.py or module:attr of tools. Repeatable."
     ),
 ]
+McpOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--mcp", metavar="FILE", help="An mcpServers JSON file, or a server's URL. Repeatable."
+    ),
+]
 StepsOption = Annotated[int | None, typer.Option("--steps", help="Most steps. Default: 20.")]
 TokensOption = Annotated[int | None, typer.Option("--tokens", help="Most tokens.")]
 UsdOption = Annotated[float | None, typer.Option("--usd", help="Most US dollars.")]
@@ -64,6 +71,9 @@ class AgentOptions:
     tools: list[str] | None = None
     policy: Path | None = None
     store: Path | None = None
+    mcp: list[str] | None = None
+    resources: ExitStack = field(default_factory=ExitStack)
+    """Holds the MCP servers open. A command that takes `--mcp` closes it."""
 
     def build(self, **defaults: Any) -> "CodeAgent":
         """The agent, always with a store. `defaults` are for one that `--agent` does not name."""
@@ -79,7 +89,16 @@ class AgentOptions:
             changes["policy"] = Policy.load(self.policy)
         tools = [tool for reference in self.tools or () for tool in load_tools(reference)]
         changes["tools"] = [*(own.tools if own else ()), *tools]
+        if self.mcp:
+            changes["tools"] += self._mcp_tools(changes["tools"])
         return replace(own, **changes) if own else CodeAgent(**changes)
+
+    def _mcp_tools(self, others: list[Any]) -> list[Any]:
+        from earnest.integrations.mcp import MCPTools
+        from earnest.tools._tool import as_tools
+
+        taken = [tool.name for tool in as_tools(others)]
+        return self.resources.enter_context(MCPTools(*self.mcp or (), reserved=taken))
 
     def build_for(self, run_id: str) -> tuple["CodeAgent", Run, "AgentOptions"]:
         """The agent with which to continue a stored run, that run, and the options in effect."""
@@ -108,9 +127,10 @@ class AgentOptions:
             policy=Policy(**setup.policy),
             context_tokens=setup.context_tokens,
         )
-        if missing := {tool.name for tool in setup.tools} - {tool.name for tool in built._tools}:
+        had = {tool.name for tool in setup.tools} - {"search_tools"}  # the agent adds that itself
+        if missing := had - {tool.name for tool in built._tools}:
             raise UsageError(
-                f"Run {run.id} had the tool `{min(missing)}`. Give --agent or --tools."
+                f"Run {run.id} had the tool `{min(missing)}`. Give --agent, --tools or --mcp."
             )
         return built, run, options
 
@@ -125,6 +145,8 @@ class AgentOptions:
             "base_url": None if may_hold_key else self.base_url,
             "needs_base_url": may_hold_key,
             "tools": self.tools,
+            # A URL may hold a key.
+            "mcp": [os.path.abspath(file) for file in self.mcp or () if "://" not in file],
             "policy": self.policy and os.path.abspath(self.policy),
         }
         return {_LABEL: json.dumps(stored)}
@@ -148,10 +170,16 @@ class AgentOptions:
             tools=self.tools or stored["tools"],
             policy=policy and Path(policy),
             store=self.store,
+            mcp=[_absolute(source) for source in self.mcp or ()] or stored.get("mcp"),
+            resources=self.resources,
         )
         if not self.tools and os.path.isdir(stored["folder"]):
             os.chdir(stored["folder"])
         return options
+
+
+def _absolute(source: str) -> str:
+    return source if "://" in source else os.path.abspath(source)
 
 
 def budget_from(
@@ -165,24 +193,11 @@ def budget_from(
 
 def load_tools(reference: str) -> list[Any]:
     """A function, a list of them, or a module's `TOOLS`, else its own public functions."""
-    from earnest.tools import Tool
+    from earnest.tools._modules import module_tools
 
     found = load_object(reference)
     if isinstance(found, ModuleType):
-        listed = (getattr(found, name, None) for name in ("TOOLS", "tools"))
-        module, found = found, next((t for t in listed if isinstance(t, list | tuple)), None)
-        if found is None:
-            exported = getattr(module, "__all__", None)
-            public = exported or [name for name in vars(module) if not name.startswith("_")]
-            found = {
-                id(item): item
-                for item in (getattr(module, name) for name in public)
-                if isinstance(item, Tool)
-                or (
-                    inspect.isroutine(inspect.unwrap(item) if callable(item) else item)
-                    and (exported or getattr(item, "__module__", None) == module.__name__)
-                )
-            }.values()
+        found = module_tools(found)
     tools = [found] if callable(found) else list(found) if hasattr(found, "__iter__") else []
     if not tools or not all(map(callable, tools)):
         raise UsageError(f"`{reference}` holds no tools: give functions, or a module of them.")

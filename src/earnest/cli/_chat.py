@@ -18,8 +18,10 @@ _FAREWELLS = ("/exit", "/quit", "exit", "quit")
 
 @app.command()
 def chat(
+    context: typer.Context,
     files: shared.FilesOption = None,
     tools: shared.ToolsOption = None,
+    mcp: shared.McpOption = None,
     model: shared.ModelOption = None,
     base_url: shared.BaseUrlOption = None,
     agent: shared.AgentOption = None,
@@ -45,8 +47,15 @@ def chat(
 
     out, files = prepare_folder(out), [existing_path(file) for file in files or ()]
     options = shared.AgentOptions(
-        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+        agent=agent,
+        model=model,
+        base_url=base_url,
+        tools=tools,
+        policy=policy,
+        store=store,
+        mcp=mcp,
     )
+    context.with_resource(options.resources)
     with only_results_on_stdout():
         if resume:
             built, stored, options = options.build_for(resume)

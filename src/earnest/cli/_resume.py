@@ -28,6 +28,7 @@ class _Command(TyperCommand):
 
 @app.command(cls=_Command)
 def resume(
+    context: typer.Context,
     run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, its start, or `last`.")],
     approve: Annotated[
         list[str] | None,
@@ -42,6 +43,7 @@ def resume(
     usd: shared.UsdOption = None,
     seconds: shared.SecondsOption = None,
     tools: shared.ToolsOption = None,
+    mcp: shared.McpOption = None,
     model: shared.ModelOption = None,
     base_url: shared.BaseUrlOption = None,
     agent: shared.AgentOption = None,
@@ -59,8 +61,15 @@ def resume(
 
     out = prepare_folder(out)
     options = shared.AgentOptions(
-        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+        agent=agent,
+        model=model,
+        base_url=base_url,
+        tools=tools,
+        policy=policy,
+        store=store,
+        mcp=mcp,
     )
+    context.with_resource(options.resources)
     with only_results_on_stdout():
         built, stored, _ = options.build_for(run_id)
         result = watched(built).resume(

@@ -18,12 +18,14 @@ _LONGEST_TASK = 16 * 2**20
 
 @app.command()
 def run(
+    context: typer.Context,
     task: Annotated[str, typer.Argument(help="What to do. `-` reads it from stdin.")],
     files: shared.FilesOption = None,
     images: Annotated[
         list[Path] | None, typer.Option("--image", help="An image for the model. Repeatable.")
     ] = None,
     tools: shared.ToolsOption = None,
+    mcp: shared.McpOption = None,
     model: shared.ModelOption = None,
     base_url: shared.BaseUrlOption = None,
     agent: shared.AgentOption = None,
@@ -43,8 +45,15 @@ def run(
     if task == "-":
         task = _read_task()
     options = shared.AgentOptions(
-        agent=agent, model=model, base_url=base_url, tools=tools, policy=policy, store=store
+        agent=agent,
+        model=model,
+        base_url=base_url,
+        tools=tools,
+        policy=policy,
+        store=store,
+        mcp=mcp,
     )
+    context.with_resource(options.resources)
     with only_results_on_stdout():
         built = watched(options.build())
         budget = shared.budget_from(built.budget, steps, tokens, usd, seconds)

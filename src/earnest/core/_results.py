@@ -62,7 +62,7 @@ class Denial:
     """An operation that the policy did not allow."""
 
     operation: str
-    """`read`, `write`, `open`, `connect`, `listen`, `exec`, `signal`, `call` or `import`."""
+    """`read`, `write`, `open`, `connect`, `listen`, `exec`, `signal`, `use`, `call` or `import`."""
     target: str
     """An absolute path, `host:port`, a program, a process id or a tool's name."""
     rule: str

@@ -41,11 +41,8 @@ def confirm(attempt: Attempt, policy: Policy, grants: Grants) -> Denial | None:
         )
     elif operation == "listen":
         rule, text = "sandbox", f"binding a socket to {shown}. No policy lets code listen"
-    elif attempt.detail == "protocol":
-        rule, text = (
-            "sandbox",
-            f"using {shown}. Only TCP to the hosts in policy `hosts` is possible",
-        )
+    elif operation == "use":
+        rule, text = "sandbox", f"using {shown}. No policy allows that"
     else:
         rule = "hosts"
         allowed = f"only {_list(list(policy.hosts))}" if policy.hosts else "none"

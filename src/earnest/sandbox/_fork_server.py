@@ -1,5 +1,6 @@
 """Starting the fork server, and asking it for sandboxes."""
 
+import atexit
 import contextlib
 import os
 import socket
@@ -34,6 +35,8 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "JE_ARROW_MALLOC_CONF": "background_thread:false",
     "_RJEM_MALLOC_CONF": "background_thread:false",
+    # joblib's worker processes need exec and /dev/shm; with this, `n_jobs` uses threads.
+    "JOBLIB_MULTIPROCESSING": "0",
     # Arrow's own pool reserves 1 GiB.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
 }
@@ -82,9 +85,12 @@ class ForkServer:
             self.process.wait()
         self.forget()
 
-    def forget(self) -> None:
+    def forget(self, *, at_exit: bool = False) -> None:
+        """Let go of the server. At exit it stays to reap the last sandboxes, until we are gone."""
+        if self.process and self.process.returncode is None:
+            self.process.returncode = 0  # it is not ours to wait for, so `Popen` need not warn
         if self._control:
-            self._control.close()
+            (self._control.detach if at_exit else self._control.close)()
         self._control = None
 
     def _start(self) -> socket.socket:
@@ -139,10 +145,11 @@ def server_for(machine: Machine, confine: bool, preload: tuple[str, ...]) -> For
     return _servers.get(key) or _servers.setdefault(key, ForkServer(*key))
 
 
-def _forget_all() -> None:
+def _forget_all(*, at_exit: bool = False) -> None:
     for server in _servers.values():
-        server.forget()
+        server.forget(at_exit=at_exit)
     _servers.clear()
 
 
 os.register_at_fork(after_in_child=_forget_all)
+atexit.register(_forget_all, at_exit=True)

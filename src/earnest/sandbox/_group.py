@@ -12,7 +12,6 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from earnest.core._policy import Policy
@@ -105,12 +104,12 @@ class Group:
     def contains(self, pid: int) -> bool:
         return pid > 0 and _proc.group_of(pid) == self.id
 
-    def check(self, pids: Iterable[int] | None = None) -> None:
+    def check(self) -> None:
         """Measure every process, and set `breach` if a limit is passed."""
         with self.lock:
             if self.closed:
                 return
-            members = self._members(pids)
+            members = self._members(fresh=False)
             code = self._code(members)
             ours = self.savers
             cpu = sum(process.cpu_seconds for process in members if process.pid not in ours)
@@ -246,11 +245,11 @@ class Group:
             os.close(descriptor)
         self._lifeline = ()
 
-    def _members(self, pids: Iterable[int] | None = None) -> list[_proc.Process]:
+    def _members(self, *, fresh: bool = True) -> list[_proc.Process]:
         if not self._linux:
             return []
-        pids = _proc.groups().get(self.id, ()) if pids is None else pids
-        return [process for pid in pids if (process := _proc.process(pid))]
+        pids = {self.worker, *_proc.groups(fresh=fresh).get(self.id, ())}
+        return [found for pid in pids if self.contains(pid) and (found := _proc.process(pid))]
 
     def _ours(self) -> set[int]:
         checkpoint = self.checkpoint()

@@ -4,9 +4,11 @@ import contextlib
 import os
 import re
 import stat
+import time
 from collections import defaultdict
 from typing import NamedTuple
 
+_MAX_SCAN_AGE = 0.2
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
 _PRIVATE = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", re.MULTILINE)
@@ -41,12 +43,20 @@ class Process(NamedTuple):
         return found
 
 
-def groups() -> dict[int, list[int]]:
-    """Every process on the machine, by process group."""
+_last_scan: tuple[float, dict[int, list[int]]] = (0.0, {})
+
+
+def groups(*, fresh: bool = True) -> dict[int, list[int]]:
+    """Every process on the machine, by process group. Routine polls share a recent scan."""
+    global _last_scan
+    started = time.monotonic()
+    if not fresh and started < _last_scan[0]:
+        return _last_scan[1]
     found = defaultdict(list)
     for name in os.listdir("/proc"):
         if name.isdigit():
             found[group_of(int(name))].append(int(name))
+    _last_scan = started + min(20 * (time.monotonic() - started), _MAX_SCAN_AGE), found
     return found
 
 

@@ -113,8 +113,6 @@ class Session:
     def get(self, name: str) -> Any:
         with self._exclusive():
             try:
-                if name == "<last expression>":
-                    return self._request(wire.GetDisplayed())
                 return self._request(wire.Get(name))
             except KeyError:
                 raise KeyError(f"The sandbox has no variable {name!r}.") from None

@@ -11,6 +11,7 @@ from earnest.sandbox._guest import Guest, GuestLost
 from earnest_guest import wire
 
 TICK = 0.02
+_TICK_IN_TOOLS = 0.1
 _GRACE_SECONDS = 0.3
 
 
@@ -36,9 +37,9 @@ def await_step(guest: Guest, calls: Calls, policy: Policy, options: StepOptions)
     try:
         while True:
             in_tools = calls.waiting
-            frame = guest.receive(max(min(TICK, remaining), 0))
+            frame = guest.receive(_TICK_IN_TOOLS if in_tools else max(min(TICK, remaining), 0))
             now = time.monotonic()
-            if now >= check_due:
+            if now >= check_due and not in_tools:  # the supervisor still patrols
                 group.check()
                 check_due = now + max(TICK, 4 * (time.monotonic() - now))
             # Time in tools is not the code's, unless the code computes meanwhile.

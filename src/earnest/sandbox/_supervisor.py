@@ -7,7 +7,6 @@ import select
 import threading
 import time
 
-from earnest.sandbox import _proc
 from earnest.sandbox._group import Group
 from earnest.sandbox._syscalls import Referee
 
@@ -52,12 +51,9 @@ class _Supervisor:
                     self.poller.unregister(listener)
 
     def _patrol(self) -> None:
-        if not self.groups:
-            return
-        everyone = _proc.groups()
         for group in self.groups.copy():
             ignored = group.breach
-            group.check(everyone.get(group.id, ()))
+            group.check()
             # A step's own thread deals with a breach, unless it is away in a tool.
             if group.breach and (ignored or not group.busy):
                 group.contain()

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from earnest_guest.shims import network, semaphores
+from earnest_guest.shims import network, processes
 
 scratch = ""
 """Where shown figures go. Each sandbox sets it."""
@@ -25,9 +25,12 @@ def _avoid_proc(threadpoolctl: ModuleType) -> None:
 
 
 _PATCHES: dict[str, Callable[[ModuleType], None]] = {
-    "_multiprocessing": semaphores.patch_semaphores,
-    "multiprocessing.context": semaphores.patch_start_method,
-    "multiprocessing.heap": semaphores.patch_heap,
+    "_multiprocessing": processes.patch_semaphores,
+    "multiprocessing.context": processes.patch_start_method,
+    "multiprocessing.heap": processes.patch_heap,
+    "multiprocessing.managers": processes.refuse_managers,
+    "multiprocessing.util": processes.refuse_spawning,
+    "_posixshmem": processes.refuse_shared_memory,
     "threadpoolctl": _avoid_proc,
 }
 

@@ -9,11 +9,11 @@ import errno
 import os
 import socket
 import struct
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
-from earnest_guest.attempts import ATTEMPT, Attempts
+from earnest_guest.attempts import deny
 from earnest_guest.wire import Attempt, NetworkReply, NetworkRequest
 
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -21,16 +21,13 @@ _native_init = socket.socket.__init__
 _native_getaddrinfo = _socket.getaddrinfo
 
 _door: _socket.socket | None = None
-_attempts: Attempts | None = None
 # By inode, which stays the same when `ssl` or `dup` wraps the descriptor in a new object.
 _peers: dict[int, tuple[Any, ...]] = {}
 
 
-def connect_to_host(door: int | None, attempts: Attempts) -> None:
-    global _door, _attempts
-    _attempts = attempts
-    if door is not None:
-        _door = _socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, door)
+def connect_to_host(door: int) -> None:
+    global _door
+    _door = _socket.socket(socket.AF_UNIX, socket.SOCK_STREAM, 0, door)
 
 
 def install() -> None:
@@ -49,14 +46,6 @@ def install() -> None:
     vars(socket).update(getaddrinfo=_getaddrinfo, gethostbyname=_gethostbyname)
 
 
-def _deny(attempt: Attempt) -> NoReturn:
-    error = PermissionError(errno.EPERM, os.strerror(errno.EPERM))
-    setattr(error, ATTEMPT, attempt)
-    if _attempts:
-        _attempts.note(attempt)
-    raise error
-
-
 def _endpoint(host: str, port: int) -> str:
     host = f"[{host}]" if ":" in host else host
     return f"{host[:300]}:{port}" if port else host[:300]
@@ -65,7 +54,7 @@ def _endpoint(host: str, port: int) -> str:
 def _ask(request: NetworkRequest, timeout: float | None) -> tuple[NetworkReply, _socket.socket]:
     target = _endpoint(request.host, request.port)
     if _door is None:
-        _deny(Attempt("connect", target))
+        deny(Attempt("connect", target))
     ours, theirs = _socket.socketpair()
     try:
         try:
@@ -82,7 +71,7 @@ def _ask(request: NetworkRequest, timeout: float | None) -> tuple[NetworkReply, 
             line += byte
         reply = msgspec.json.decode(line, type=NetworkReply)
         if reply.denied is not None:
-            _deny(Attempt("connect", target, reply.denied))
+            deny(Attempt("connect", target, reply.denied))
         if reply.errno:
             raise (socket.gaierror if reply.lookup_failed else OSError)(reply.errno, reply.message)
     except BaseException:
@@ -132,7 +121,7 @@ def _init(
         family = socket.AF_INET if family == -1 else family
         type = socket.SOCK_STREAM if type == -1 else type
         if family not in (*_INTERNET, socket.AF_UNIX) or type & 0xF != socket.SOCK_STREAM:
-            _deny(Attempt("connect", "a socket that is not TCP", "protocol"))
+            deny(Attempt("use", "a socket that is not TCP"))
         # A placeholder, until `connect` puts the relayed connection in its place.
         ours, theirs = _socket.socketpair()
         theirs.close()
@@ -142,7 +131,7 @@ def _init(
 
 def _connect(self: socket.socket, address: Any) -> None:
     if self.family not in _INTERNET:
-        _deny(Attempt("connect", os.fsdecode(address).replace("\0", "@")[:300], "protocol"))
+        deny(Attempt("use", f"the local socket {os.fsdecode(address)[:300]!r}"))
     host, port, *_ = address
     request = NetworkRequest("connect", os.fsdecode(host), int(port))
     reply, connection = _ask(request, self.gettimeout())
@@ -164,7 +153,7 @@ def _connect_ex(self: socket.socket, address: Any) -> int:
 
 def _bind(self: socket.socket, address: Any) -> None:
     internet = self.family in _INTERNET
-    _deny(Attempt("listen", _endpoint(*address[:2]) if internet else os.fsdecode(address)[:300]))
+    deny(Attempt("listen", _endpoint(*address[:2]) if internet else os.fsdecode(address)[:300]))
 
 
 def _address(self: socket.socket, host: str, port: int) -> tuple[Any, ...]:

@@ -133,7 +133,7 @@ def _last_value(session: Session, result: StepResult) -> Any:
     if result.display is None:
         return None
     try:
-        value = session.get("<last expression>")
+        value = session.last_value()
         str(value)  # smolagents will, and lets an error end the run: an int can be too long
     except (TypeError, ValueError):
         return result.display

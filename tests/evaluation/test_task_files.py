@@ -53,6 +53,7 @@ def test_a_table_as_people_save_it(read, content):
         LINES.replace("\n", "\r\n\r\n").encode("utf-16"),
         LINES.encode("utf-8-sig"),
         LINES.rstrip(),
+        f"```json\n{LINES}```\n",
         json.dumps([json.loads(line) for line in LINES.splitlines()], indent=2),
     ],
 )

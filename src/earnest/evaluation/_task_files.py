@@ -17,6 +17,7 @@ from earnest.evaluation._task import Task, check_ids
 
 _MAX_BYTES = 256 * 2**20
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 _OPENS_JSON = re.compile(r"[\s\[]*\{\s*\"")
 
 
@@ -41,6 +42,8 @@ def read_tasks(
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".parquet"):
         raise UsageError(f"{path} is not a text file. Save it as CSV or JSON Lines.")
     text = read_text(path, _MAX_BYTES)
+    if fenced := _FENCED.fullmatch(text):  # as copied from a chat
+        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
     try:
         tasks = _parse(text, path, decimal, numbers) if text.strip() else []
         check_ids(tasks)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from earnest.core._errors import UsageError
-from earnest.evaluation._numbers import AMOUNT, plain_spellings
+from earnest.evaluation._numbers import AMOUNT, plain_spellings, worked_result
 
-_WORKED_SOLUTION = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n#]{0,200})\Z")
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL)!|#{3,})")
 _IN_BRACKETS = re.compile(r"\((.*\d.*)\)|(.*\d)-")
 _MARK_NAMES = {".": "point", ",": "comma"}
@@ -34,10 +33,8 @@ def _final_answer(line: int, answer: Any) -> Any:
     text = answer.strip()
     if _SPREADSHEET_ERROR.fullmatch(text):
         raise UsageError(f"line {line}: the answer is the spreadsheet error {text}.")
-    # GSM8K ends a worked solution with `#### 1,234`, always in English spelling.
-    ending = _WORKED_SOLUTION.search(text[-300:])
-    if ending and (found := AMOUNT.fullmatch(ending[1])):
-        return _Settled(_respelled(line, found[0], "."))
+    if result := worked_result(text):
+        return _Settled(_respelled(line, result, "."))
     return text or None
 
 

@@ -29,7 +29,8 @@ AMOUNT = re.compile(
     rf"(?:(?:(?P<whole>\d+) )?(?P<over>\d+)/(?P<under>\d+)(?![.,]?\d)"
     rf"|(?P<digits>(?:\d{{1,3}}(?:{_GROUPING}\d{{3}})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+)*)"
     rf"(?P<exponent>e[-+]?\d{{1,3}}(?!\d))?)"
-    rf"(?:{_GAP}?(?P<unit>{_UNIT})(?!\w))?",
+    # In `5M` and `$5m` the letter means millions, not metres.
+    rf"(?:{_GAP}?(?!(?-i:M)\b)(?(currency)(?!m\b))(?P<unit>{_UNIT})(?!\w))?",
     re.IGNORECASE,
 )
 _SPELLINGS = {
@@ -39,6 +40,7 @@ _SPELLINGS = {
     )
     for mark, group in (".,", ",.")
 }
+_WORKED_SOLUTION = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n#]{0,200})\Z")
 _LONGEST = 1000
 
 
@@ -47,6 +49,12 @@ class Amount(NamedTuple):
     unit: str | None = None
     decimals: int = 0
     """How many were written."""
+
+
+def worked_result(text: str) -> str | None:
+    """GSM8K ends a worked solution with `#### 1,234`, always in English spelling."""
+    ending = _WORKED_SOLUTION.search(text.rstrip()[-300:])
+    return ending[1] if ending and AMOUNT.fullmatch(ending[1]) else None
 
 
 def plain_spellings(found: re.Match[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from earnest.evaluation._numbers import AMOUNT, Amount, plain_spellings, readings
+from earnest.evaluation._numbers import AMOUNT, Amount, plain_spellings, readings, worked_result
 from earnest_guest.preview import preview
 
 _LONGEST_TEXT = 100_000
@@ -19,10 +19,12 @@ _SPELLED_NUMBERS = """zero two three four five six seven eight nine ten eleven t
     twenty thirty forty fifty sixty seventy eighty ninety hundreds? thousands? [mb]illions?
     trillions? dozens? half halves thirds? quarters twice"""
 _SPELLED = "|".join(_SPELLED_NUMBERS.split())
-_IN_WORDS = re.compile(rf"(?i)\b(?:one|{_SPELLED})\b")
+# These two read text in which a NUL stands for each number.
+_SCALE = r"\0 ?(?:k|m|bn)\b"
+_IN_WORDS = re.compile(rf"(?i)\b(?:one|{_SPELLED})\b|{_SCALE}")
 # What can change the meaning of a number that it stands near.
 _QUALIFIER = re.compile(
-    rf"(?i)\b(?:{_SPELLED}|k|bn|no|not|never|cannot|than|least|most|over|under|above|below|or|"
+    rf"(?i){_SCALE}|\b(?:{_SPELLED}|no|not|never|cannot|than|least|most|over|under|above|below|or|"
     r"up to|minus|negative|squared|cubed|root|sqrt|log|ln|pi|error)\b|n['\u2019]t\b"
     r"|[<>≤≥≠±√π^²³¼-¾\u2150-\u215e]|\w\(|\\(?!boxed|[$%()\[\]])|(?:^|\s)[-\u2212] *\0"
     r"|[^\W_]\0|\0[^\W_]|[+/]\s*\0|\0\s*[+/]\s*$"
@@ -104,7 +106,7 @@ def expected_amount(expected: Any) -> Amount | None:
     """`None` unless all of `expected` is one number, with a decimal point if any."""
     if not isinstance(expected, str):
         return _amount(expected)
-    found = AMOUNT.fullmatch(expected.strip())
+    found = AMOUNT.fullmatch(worked_result(expected) or expected.strip())
     if not found or (found["digits"] and "." not in plain_spellings(found)):
         return None
     return next(iter(readings(found)), None)
@@ -125,8 +127,7 @@ def _amount(value: Any) -> Amount | None:
 def _number_in_text(answer: str, wanted: Amount) -> Judgement:
     if len(answer) > _LONGEST_TEXT:
         return _unclear(f"It is over {_LONGEST_TEXT:,} characters long.")
-    if ending := re.search(r"####[ \t]*([^\n#]+)\s*\Z", answer[-300:]):
-        answer = ending[1]
+    answer = worked_result(answer) or answer
     candidates = [readings(found) for found in AMOUNT.finditer(answer)]
     if not candidates:
         if _IN_WORDS.search(answer):

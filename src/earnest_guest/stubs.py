@@ -187,8 +187,8 @@ class Stubs:
 
 def _builtin_base(error_class: type[BaseException]) -> type[BaseException]:
     for base in error_class.__mro__:
-        usable = issubclass(base, BaseException) and not issubclass(base, BaseExceptionGroup)
-        if usable and getattr(builtins, base.__name__, None) is base:
+        builtin = getattr(builtins, base.__name__, None) is base
+        if issubclass(base, BaseException) and builtin and not issubclass(base, BaseExceptionGroup):
             return base
     return Exception
 

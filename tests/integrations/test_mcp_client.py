@@ -130,6 +130,12 @@ def test_the_life_of_a_stdio_server(monkeypatch):
         os.kill(second, 0)
 
 
+def test_a_call_whose_server_died_is_recorded_as_unknown():
+    with MCPTools({"command": SHOP}) as tools, Sandbox(tools=tools) as box:
+        result = box.run("die()")
+    assert (result.failure.kind, result.calls[0].status) == ("tool", "unknown")
+
+
 @pytest.mark.parametrize(("transport", "path"), [("http", "mcp"), ("sse", "sse")])
 def test_a_remote_server_that_dies(transport, path):
     with http_shop(transport) as address, MCPTools(f"{address}/{path}") as tools:

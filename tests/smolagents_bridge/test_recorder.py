@@ -35,6 +35,13 @@ def test_the_doctor_names_the_wall_that_its_interpreter_put_up(store, recorded, 
     assert any("misleading" in finding["kind"] for finding in findings)
 
 
+def test_a_run_on_our_sandbox_is_still_not_ours_to_resume(store, recorded, sandboxed, cli):
+    sandboxed("print(1)", "print(2)", max_steps=1, **recorded).run("Go.")
+    done = cli("resume", "last", "--store", store.path)
+    assert done.returncode == 2
+    assert "imported from smolagents" in done.stderr
+
+
 def test_on_our_sandbox_the_exact_results_are_kept(store, recorded, sandboxed):
     checks = [lambda answer, memory, agent: answer > 2]
     replies = ("ring_up(2)\nring_up(-1)", "ring_up(-5)", "final_answer(2)", "final_answer(3)")

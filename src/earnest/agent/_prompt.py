@@ -32,7 +32,7 @@ taken as the answer.
 
 
 def system_prompt(tools: Sequence[Tool], policy: Policy, instructions: str) -> str:
-    sections = [_RULES, _limits(policy), tools_section(tools), instructions.strip()]
+    sections = [_RULES, describe_limits(policy), tools_section(tools), instructions.strip()]
     return "\n\n".join(filter(None, sections))
 
 
@@ -48,7 +48,7 @@ def tools_section(tools: Sequence[Tool]) -> str:
     )
 
 
-def _limits(policy: Policy) -> str:
+def describe_limits(policy: Policy) -> str:
     limits = f"A step may use {policy.step_timeout:g} s and {format_size(policy.memory)} of memory."
     if not policy.confine:
         return limits

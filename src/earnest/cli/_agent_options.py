@@ -16,7 +16,7 @@ import typer
 from earnest.cli._common import load_object, store_path
 from earnest.core._errors import UsageError
 from earnest.core._policy import Policy
-from earnest.core._runs import Budget, Run
+from earnest.core._runs import Budget, Run, framework_of
 
 if TYPE_CHECKING:
     from earnest.agent import CodeAgent
@@ -111,10 +111,8 @@ class AgentOptions:
         if own:
             return own, run, self
         setup = run.setup
-        if setup.source != "earnest":
-            raise UsageError(
-                f"Run {run.id} cannot be resumed: it was imported from {setup.source}."
-            )
+        if (framework := framework_of(setup)) != "earnest":
+            raise UsageError(f"Run {run.id} cannot be resumed: it was imported from {framework}.")
         options = replace(self, store=path)._continuing(setup.labels)
         if not (options.agent or options.model or ":" in setup.model):
             raise UsageError(
@@ -168,7 +166,7 @@ class AgentOptions:
             model=self.model or stored["model"],
             base_url=self.base_url or (stored["base_url"] if same_model else None),
             tools=self.tools or stored["tools"],
-            policy=policy and Path(policy),
+            policy=Path(policy) if policy else None,
             store=self.store,
             mcp=[_absolute(source) for source in self.mcp or ()] or stored.get("mcp"),
             resources=self.resources,

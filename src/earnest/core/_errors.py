@@ -21,5 +21,15 @@ class NoAnswerError(EarnestError):
     """`run.answer` was read on a run that did not end with an answer."""
 
 
+def with_unknown_outcome(error: Exception) -> Exception:
+    """Mark a tool's exception as leaving open whether the call took effect."""
+    vars(error)["_earnest_outcome_unknown"] = True
+    return error
+
+
+def has_unknown_outcome(error: BaseException) -> bool:
+    return "_earnest_outcome_unknown" in vars(error)
+
+
 class Cancelled(BaseException):
     """Unwinds a cancelled run. Not an `Exception`, so that no broad handler swallows it."""

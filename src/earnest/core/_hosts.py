@@ -90,13 +90,13 @@ def address_allowed(hosts: Iterable[str], name: str, address: str, port: int | N
     if host_allowed(hosts, address, port):
         return True
     # RFC 6761 fixes this name to loopback, so listing it is listing the address.
-    return parsed.is_loopback if normalise(name) == "localhost" else _is_public(parsed)
+    return parsed.is_loopback if normalise(name) == "localhost" else is_public(parsed)
 
 
-def _is_public(address: _Address) -> bool:
+def is_public(address: _Address) -> bool:
     if isinstance(address, ipaddress.IPv6Address):
         if any(address in network for network in _EMBEDS_IPV4):
-            return _is_public(ipaddress.IPv4Address(int(address) & 0xFFFF_FFFF))
+            return is_public(ipaddress.IPv4Address(int(address) & 0xFFFF_FFFF))
         if address.sixtofour or address.is_site_local or address.is_reserved:
             return False
     elif any(address in network for network in _INTERNAL):

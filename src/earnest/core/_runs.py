@@ -11,6 +11,8 @@ from earnest.core._messages import Usage
 from earnest.core._results import StepResult, ToolCall
 from earnest.core._tool_spec import ToolSpec
 
+FRAMEWORK_LABEL = "earnest.framework"
+
 
 class RunStatus(StrEnum):
     ANSWERED = "answered"
@@ -90,6 +92,11 @@ class RunSetup:
     """What executed the code: `earnest`, or `smolagents` for its own interpreter."""
     labels: dict[str, str] = field(default_factory=dict)
     """Whatever else the caller needs to find or rebuild the run."""
+
+
+def framework_of(setup: RunSetup) -> str:
+    """Whose loop made the run. Another's may have used our sandbox, so `source` cannot tell."""
+    return setup.labels.get(FRAMEWORK_LABEL, setup.source)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from earnest.core._runs import Run, RunStatus
+from earnest.core._runs import Run, RunStatus, framework_of
 from earnest.core._text import counted
 from earnest.doctor._corpus import Corpus, Incident, group
 from earnest.doctor._finding import Finding, FindingKind
@@ -35,7 +35,7 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
         peers = finished.get(agent, [])
         limit = max(event.limit for event in events)
         suggested = _suggest(unit, limit, peers)
-        smolagents = events[-1].last.run.setup.source == "smolagents"
+        smolagents = framework_of(events[-1].last.run.setup) == "smolagents"
         setting = f"max_steps={suggested}" if smolagents else f"Budget({unit}={suggested})"
         at_limit = sum(run.at_limit for run in peers)
         limits = " or ".join(f"{n:,.10g}" for n in sorted({event.limit for event in events})[-3:])

@@ -44,7 +44,7 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
 
 def _went_wrong(call: ToolCall) -> bool:
     if call.status is CallStatus.UNKNOWN:
-        return "timeout" in (call.error_type or "").lower()
+        return bool(call.error_type)  # one that was only cut off by the step's end raised nothing
     return call.status is CallStatus.ERROR and call.name != "final_answer"
 
 

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from earnest.core._backend import AnswerRejected, StepOptions
+from earnest.core._errors import has_unknown_outcome
 from earnest.core._results import CallStatus, Denial, ToolCall
 from earnest.core._scope import Scope, spawn
 from earnest.core._text import clip
@@ -334,6 +335,8 @@ class Calls:
     ) -> None:
         if isinstance(error, SystemExit):  # in the guest it would pass for the code's own exit
             error = RuntimeError(f"sys.exit({error.code!r}) was called")
+        elif has_unknown_outcome(error):
+            status = CallStatus.UNKNOWN
         name = type(error).__name__
         self._record(replace(call, status=status, error_type=name, error=_message(error)))
         self.blame[request] = Blame(call.name, f"the tool `{call.name}` {what or 'raised ' + name}")

@@ -108,7 +108,7 @@ class Referee:
             if folder == "/proc/self" and name in OWN_PROC_FILES:
                 with open(f"/proc/{pid}/{name}", "rb", 0) as file:
                     request = bytearray(struct.pack("QIIII", ticket, 0, file.fileno(), 0, 0))
-                    return fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+                    return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
         return None
 
     def _change_file(self, target: _Target, pid: int, arguments: list[int], ticket: int) -> None:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 from earnest.core._backend import Snapshot
 from earnest.core._errors import UsageError
-from earnest.core._runs import Run, RunStatus
+from earnest.core._runs import Run, RunStatus, framework_of
 from earnest.store._database import from_cell
 from earnest.store._queries import find
 from earnest.store._snapshots import Snapshots
@@ -23,8 +23,8 @@ class Journal(Store):
         Raises `UsageError` if the run is running or claimed, answered, or imported.
         """
         _, run = self._take_over(run_id)
-        if run.setup.source != "earnest":
-            refusal = f"it was imported from {run.setup.source}"
+        if (framework := framework_of(run.setup)) != "earnest":
+            refusal = f"it was imported from {framework}"
         elif run.status is RunStatus.ANSWERED:
             refusal = "it is already answered"
         else:

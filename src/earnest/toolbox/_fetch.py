@@ -14,7 +14,7 @@ from functools import partial
 from urllib.parse import quote, urljoin, urlsplit
 
 from earnest import __version__
-from earnest.core._hosts import _is_public, address_allowed, host_allowed, normalise, parse_address
+from earnest.core._hosts import address_allowed, host_allowed, is_public, normalise, parse_address
 from earnest.core._policy import format_size
 from earnest.core._scope import spawn
 from earnest.core._text import shorten
@@ -99,7 +99,7 @@ class Fetcher:
 
     def _allows(self, host: str, address: str, port: int) -> bool:
         parsed = parse_address(address)
-        is_open_to_all = self.any_public_host and parsed is not None and _is_public(parsed)
+        is_open_to_all = self.any_public_host and parsed is not None and is_public(parsed)
         return is_open_to_all or address_allowed(self.hosts, host, address, port)
 
     def _body(self, response: http.client.HTTPResponse) -> bytes:

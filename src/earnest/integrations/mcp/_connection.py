@@ -7,6 +7,7 @@ from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp_types import CallToolResult
 
+from earnest.core._errors import with_unknown_outcome
 from earnest.integrations.mcp._config import Server
 from earnest.integrations.mcp._errors import MCPServerError, MCPToolError
 from earnest.integrations.mcp._link import Link
@@ -52,9 +53,8 @@ class Connection:
                 return await client.call_tool(name, arguments)
         except Exception as error:
             if limit.expired():
-                raise TimeoutError(
-                    f"{self._title} did not answer `{name}` within {timeout:g} s. {_UNKNOWN}"
-                ) from None
+                late = f"{self._title} did not answer `{name}` within {timeout:g} s. {_UNKNOWN}"
+                raise with_unknown_outcome(TimeoutError(late)) from None
             why = link.explain(error)
             if not (
                 link.is_lost or isinstance(error, ConnectionClosedError | SessionNotFoundError)
@@ -62,10 +62,11 @@ class Connection:
                 raise MCPToolError(f"{self._title} failed on `{name}`: {why}") from None
         await link.close()
         self._require_open()
-        raise MCPServerError(
+        lost = MCPServerError(
             f"{self._title} was lost while calling `{name}`: {why} {_UNKNOWN} The next call "
             f"connects afresh, without the state of this session.{link.stderr_tail()}"
         )
+        raise with_unknown_outcome(lost)
 
     async def close(self) -> None:
         self._closed = True

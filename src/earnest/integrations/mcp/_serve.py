@@ -15,7 +15,7 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.exceptions import MCPError
 
 from earnest import __version__
-from earnest.agent._prompt import _limits
+from earnest.agent._prompt import describe_limits
 from earnest.core._backend import StepOptions
 from earnest.core._errors import EarnestError
 from earnest.core._policy import Policy, announce_if_unconfined
@@ -79,7 +79,7 @@ class SandboxServer:
                 await server.run(reader, writer, server.create_initialization_options())
 
     async def _list(self, context: Any, params: Any) -> types.ListToolsResult:
-        sections = [_PURPOSE, _limits(self._policy)]
+        sections = [_PURPOSE, describe_limits(self._policy)]
         if self._file_names:
             names = ", ".join(map(repr, self._file_names))
             sections.append(f"Files in the working directory: {names}")

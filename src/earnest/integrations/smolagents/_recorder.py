@@ -14,13 +14,13 @@ from smolagents import ActionStep, CodeAgent, LocalPythonExecutor, PlanningStep,
 from earnest.core._errors import EarnestError
 from earnest.core._events import RunFinished, RunStarted, StepFinished
 from earnest.core._results import StepResult
-from earnest.core._runs import Run, RunStatus, Step
+from earnest.core._runs import FRAMEWORK_LABEL, Run, RunStatus, Step
 from earnest.integrations.smolagents._executor import SandboxExecutor
 from earnest.integrations.smolagents._tools import unwrapped
 from earnest.store import Store
 from earnest.store.importers._smolagents_prompt import tool_from_inputs
 from earnest.store.importers._smolagents_runs import Facts, convert_run
-from earnest.store.importers._smolagents_steps import _same as is_repeat
+from earnest.store.importers._smolagents_steps import is_repeat
 from earnest.store.importers._smolagents_types import MemoryStep
 
 
@@ -108,7 +108,7 @@ def _as_run(recording: _Recording, step: ActionStep, agent: CodeAgent) -> Run:
             for name, tool in tools.items()
             if name != "final_answer"
         ),
-        labels={"framework": "smolagents"},
+        labels={FRAMEWORK_LABEL: "smolagents"},
     )
     run = convert_run(recording.id, recording.task.task, recording.memory, facts)
     executor = agent.python_executor

@@ -49,7 +49,7 @@ def convert_step(
         started=start or 0.0,
         seconds=max(end - start, 0.0) if start and end else 0.0,
     )
-    return replace(converted, repeats=sum(_same(converted, other) for other in earlier))
+    return replace(converted, repeats=sum(is_repeat(converted, other) for other in earlier))
 
 
 def code_of(step: MemoryStep) -> str | None:
@@ -111,7 +111,7 @@ def _finish_reason(step: MemoryStep) -> str:
     return "stop"
 
 
-def _same(step: Step, other: Step) -> bool:
+def is_repeat(step: Step, other: Step) -> bool:
     if step.result and step.result.failure and other.result and other.result.failure:
         return step.result.failure.fingerprint == other.result.failure.fingerprint
     return bool(step.code) and (step.code, step.observation) == (other.code, other.observation)

@@ -8,12 +8,12 @@ import contextlib
 import gc
 import importlib
 import os
-import shutil
 import signal
 import socket
 import struct
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import NoReturn
 
 import msgspec
@@ -35,6 +35,8 @@ def main(control_descriptor: int, encoded_config: str) -> NoReturn:
     gc.freeze()  # so that a child's collections do not copy these pages
     with contextlib.suppress(ConnectionError):
         _serve(control, config, exits)
+    import shutil  # only now, as each library that it loads would slow every fork
+
     shutil.rmtree(config.workspace, ignore_errors=True)
     os._exit(0)
 
@@ -84,6 +86,7 @@ def _use_pipes_for_output() -> None:
 
 def _serve(control: socket.socket, config: ServerConfig, exits: dict[int, int]) -> None:
     """A request is a pid to ask how it ended, or 0 with the descriptors for a new sandbox."""
+    spare = None
     while True:
         request, descriptors, _, _ = socket.recv_fds(control, 4, 8)
         if not request:
@@ -93,21 +96,44 @@ def _serve(control: socket.socket, config: ServerConfig, exits: dict[int, int]) 
             _reap(exits)
             control.sendall(struct.pack("i", exits.pop(pid, -signal.SIGKILL)))
             continue
-        # If the fork fails, the host sees the descriptors close.
-        with contextlib.suppress(OSError):
-            if os.fork() == 0:
-                _become_sandbox(control, descriptors, config)
+        # If no fork can take them, the host sees the descriptors close.
+        if not _hand_over(spare, descriptors):
+            _hand_over(_fork_spare(control, config, descriptors), descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+        spare = _fork_spare(control, config)
 
 
-def _become_sandbox(
-    control: socket.socket, descriptors: list[int], config: ServerConfig
-) -> NoReturn:
+def _hand_over(spare: socket.socket | None, descriptors: list[int]) -> bool:
+    if spare:
+        with spare, contextlib.suppress(OSError):
+            return socket.send_fds(spare, [b"."], descriptors) > 0
+    return False
+
+
+def _fork_spare(
+    control: socket.socket, config: ServerConfig, held: Sequence[int] = ()
+) -> socket.socket | None:
+    """Fork the next sandbox before it is asked for. It waits on the socket for its descriptors."""
+    with contextlib.suppress(OSError):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            if os.fork():
+                return ours
+            _become_sandbox(theirs, [control.detach(), ours.detach(), *held], config)
+    return None
+
+
+def _become_sandbox(server: socket.socket, inherited: list[int], config: ServerConfig) -> NoReturn:
     try:
-        control.close()
+        for descriptor in inherited:
+            os.close(descriptor)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        worker.main(descriptors, config)
+        worker.rehearse()
+        with server:
+            _, descriptors, _, _ = socket.recv_fds(server, 1, 8)
+        if descriptors:
+            worker.main(descriptors, config)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import faulthandler
 import fcntl
+import linecache
 import os
 import signal
 import socket
@@ -25,6 +26,8 @@ from earnest_guest.steps import Interpreter, StepInterrupted, StepOver
 from earnest_guest.stubs import Stubs
 
 _DISPLAY_LIMIT = 4_000
+_REHEARSAL = "<rehearsal>"
+_CLOSING_MILLISECONDS = 1
 # Ours sit above the numbers that a program expects to get, or closes as its own.
 _FIRST_PRIVATE_DESCRIPTOR = 56
 _MODULE_ATTRIBUTES = {
@@ -61,6 +64,17 @@ def main(received: list[int], config: wire.ServerConfig) -> NoReturn:
     faulthandler.enable(trace, all_threads=False)
     faulthandler.register(wire.DUMP_STACK, trace, all_threads=False)
     worker.serve(Checkpoints(rescue, worker.save_snapshot, linux=config.linux))
+
+
+def rehearse() -> None:
+    """Go through a step while nobody waits, as a fork pays for each page at its first touch."""
+    ours, theirs = socket.socketpair()
+    channel = Channel(ours.detach())
+    with theirs, channel.socket:
+        theirs.sendall(b"".join(wire.frame(wire.Run(_REHEARSAL), [b"_ = 0"])))
+        _, [source] = channel.next_request()
+        channel.send(Worker(channel, None)._run(_REHEARSAL, _text(source)))
+    del linecache.cache[_REHEARSAL]
 
 
 def _make_private(descriptor: int) -> int:
@@ -102,6 +116,8 @@ class Worker:
                 self._channel.send(self._run(request.filename, _text(parts[0])))
             elif isinstance(request, wire.Commit):
                 self._step = request.step
+                # A sandbox that is closed right after a step would fork for nothing.
+                self._channel.await_request(_CLOSING_MILLISECONDS)
                 if restored := checkpoints.take(request.generation):
                     self._take_over(restored)
             else:

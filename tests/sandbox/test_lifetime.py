@@ -76,6 +76,17 @@ def test_a_dead_fork_server_is_replaced(sandbox):
     assert old.get("x") == 1
 
 
+def test_a_dead_spare_is_replaced(sandbox):
+    server = int(ok(sandbox(preload=["sched"]), "import os; os.getppid()").display)
+    eventually(lambda: len(members(server)) == 2)
+    [spare] = set(members(server)) - {server}
+    os.kill(spare, signal.SIGKILL)
+    eventually(lambda: members(server) == [server])
+    box = sandbox(preload=["sched"])
+    assert int(ok(box, "import os; os.getppid()").display) == server
+    assert box.run("os._exit(3)").failure.message.endswith("status 3.")
+
+
 def test_a_sandbox_killed_between_steps_says_so(box):
     worker = int(ok(box, "import os; x = 1; os.getpid()").display)
     eventually(lambda: len(members(worker)) == 2)
@@ -89,7 +100,7 @@ def test_a_sandbox_killed_between_steps_says_so(box):
 
 def test_no_descriptor_leaks():
     program = """
-import asyncio, earnest, os
+import asyncio, earnest, os, time
 async def wait(): await asyncio.sleep(0)
 def cycle(n):
     with earnest.Sandbox(tools=[wait]) as box:
@@ -98,7 +109,9 @@ def cycle(n):
             box.run("import os; os._exit(1)")
         return int(box.run("import os; os.getppid()").display)
 server = cycle(0)
-count = lambda: [len(os.listdir(f"/proc/{pid}/fd")) for pid in (os.getpid(), server)]
+def count():  # the least of several looks, as the server may be in the middle of a fork
+    looks = lambda pid: (time.sleep(0.02) or len(os.listdir(f"/proc/{pid}/fd")) for _ in range(10))
+    return [min(looks(pid)) for pid in (os.getpid(), server)]
 before = count()
 for n in range(100): cycle(n)
 assert count() == before, (before, count())

@@ -301,6 +301,9 @@ class Calls:
         future.add_done_callback(wake)
 
     def _succeed(self, request: int, call: ToolCall, result: Any, seconds: float) -> None:
+        # The code need not wait for the journal, as its next call is served only after this.
+        if plain := request != _NOBODY and wire.all_plain((result,)):
+            self._guest.send(wire.Returned(request, result))
         finished = ToolCall(
             id=call.id,
             name=call.name,
@@ -311,10 +314,7 @@ class Calls:
             seconds=seconds,
         )
         self._record(finished)
-        if request == _NOBODY:
-            return
-        if wire.all_plain((result,)):
-            self._guest.send(wire.Returned(request, result))
+        if plain or request == _NOBODY:
             return
         try:
             parts = values.encode(result, "result")

@@ -28,11 +28,15 @@ class Validator:
         self._extra = by_kind.get(_Kind.VAR_KEYWORD)
         self._positional = self._named(_Kind.POSITIONAL_ONLY, _Kind.POSITIONAL_OR_KEYWORD)
         self._keywords = frozenset(self._named(_Kind.POSITIONAL_OR_KEYWORD, _Kind.KEYWORD_ONLY))
+        by_position = len(self._positional) == len(self._checks)
+        self._exact = [check.exact for check in self._checks] if by_position else None
 
     def _named(self, *kinds: object) -> list[str]:
         return [p.name for p in self._interface.parameters if p.kind in kinds]
 
     def validate(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        if not kwargs and [*map(type, args)] == self._exact:
+            return dict(zip(self._positional, args, strict=False))
         given = self._bind(args, kwargs)
         arguments: dict[str, Any] = {}
         problems: list[str] = []
@@ -81,6 +85,8 @@ class Validator:
 
     def unbind(self, arguments: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Validated arguments, laid out again as a call."""
+        if [*arguments] == self._positional:
+            return [*arguments.values()], {}
         kwargs = dict(arguments)
         args = []
         for name in self._positional:

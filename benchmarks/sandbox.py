@@ -42,6 +42,19 @@ while True:
     kept = pickle.load(sys.stdin.buffer)
     print(flush=True)
 """
+# The least that a checkpoint can cost: plain CPython forks a paused copy and ends the last one.
+FORKS = """
+import os, signal
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+last = 0
+for _ in range(100):
+    if not (copy := os.fork()):
+        signal.pause()
+    if last:
+        os.kill(last, signal.SIGKILL)
+    last = copy
+os.kill(last, signal.SIGKILL)
+"""
 
 
 def add(a: int, b: int) -> int:
@@ -63,7 +76,9 @@ def race(rounds: int, repeat: int, **entrants: Callable[[], object]) -> dict[str
 
 def row(work: str, times: dict[str, float], peer: str, target: float, per: int = 1) -> None:
     ratio = times["Earnest"] / times[peer]
-    shown = ", ".join(f"{name} {seconds / per * 1000:.3g}" for name, seconds in times.items())
+    shown = ", ".join(
+        f"{name} {float(f'{seconds / per * 1000:.3g}'):g}" for name, seconds in times.items()
+    )
     verdict = "" if ratio <= target else " MISSED"
     print(f"| {work} | {shown} | {ratio:.2f}x {peer} | {target:.3g}x{verdict} |", flush=True)
 
@@ -132,17 +147,18 @@ def main() -> None:
             with pool.checkout() as session:
                 session.feed_run(TOOL_LOOP, external_lookup={"add": add})
 
-        times = race(11, 1, Earnest=lambda: step(box, TOOL_LOOP), Monty=monty_calls)
+        times = race(41, 1, Earnest=lambda: step(box, TOOL_LOOP), Monty=monty_calls)
         row("Tool call", times, "Monty", 1 / 3, per=CALLS)
         times = race(
-            11,
-            100,
-            Earnest=lambda: step(box, "x = 1"),
-            Monty=lambda: monty.feed_run("x = 1"),
-            smolagents=lambda: smolagents("x = 1"),
+            21,
+            1,
+            Earnest=lambda: [step(box, "x = 1") for _ in range(100)],
+            Monty=lambda: [monty.feed_run("x = 1") for _ in range(100)],
+            smolagents=lambda: [smolagents("x = 1") for _ in range(100)],
+            **{"a bare fork": lambda: cpython(FORKS)},
         )
-        row("Trivial step, back to back", times, "Monty", 6)
-        times = race(11, 30, Earnest=new_sandbox, Monty=new_monty)
+        row("Trivial step, back to back", times, "Monty", 6, per=100)
+        times = race(21, 30, Earnest=new_sandbox, Monty=new_monty)
         row("New sandbox, one step, close", times, "Monty", 20)
 
         array = np.ones(100_000_000 // 8)

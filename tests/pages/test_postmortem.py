@@ -69,6 +69,18 @@ def test_the_command_redacts_every_file_and_shows_what_it_removed(cli, tmp_path)
     assert KEY in everything(tmp_path / "raw")
 
 
+@pytest.mark.parametrize("named_by", ["argument", "task"])
+def test_a_secret_that_the_code_does_not_label_is_learnt_from_the_run(cli, tmp_path, named_by):
+    arguments = {"password" if named_by == "argument" else "second": "swordfish"}
+    step = replace(tool_fails("login", "OSError: down", **arguments), code="login('swordfish')")
+    failing = run(step, task="password: swordfish" if named_by == "task" else "Log in.")
+    with Store(tmp_path / "runs.db") as store:
+        store.add(failing)
+    cli("postmortem", diagnose([failing])[0].id, "--store", "runs.db", "--author", "Earnest")
+    text = everything(tmp_path / "postmortems")
+    assert "login('[redacted secret]')" in text and "swordfish" not in text
+
+
 def test_an_unknown_finding_is_one_clear_line(cli, tmp_path):
     done = cli("postmortem", "nope", "--author", "Earnest")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
@@ -149,6 +161,23 @@ def test_bad_arguments_are_refused(finding, tmp_path, options):
         ("AWS_SECRET_ACCESS_KEY={}", "abc/DEF+123"),
         ("invalid token {} for you", "9f8e7d6c5b4a"),
         ("password: {}", "swordfish"),
+        ("postgres://app:{}@db/main", "Xk3/pQ9"),
+        ("git clone https://{}@git/x", "0f3a9c1b7d2e4f5a6b7c"),
+        ("curl -u app:{} x", "swordfish"),
+        ("{{'Cookie': '{}'}}", "session-id=abc"),
+        ("Cookie: {}", "connect.sid=abc"),
+        ("[(b'authorization', b'{}')]", "Basic Ym9i"),
+        ("[('x-api-key', '{}')]", "swordfish"),
+        ("['mysql', '--password', '{}']", "swordfish"),
+        ("{{'password': b'{}'}}", "swordfish"),
+        ("{{'password': {}}}", "48151623"),
+        ("<password>{}</password>", "swordfish"),
+        ("password={} failed", "sword(fish"),
+        ("DB_PASS={}", "swordfish"),
+        ("AccountKey={};x", "Zm9vYmFy"),
+        ("api_key: {}", "abcdefghijklmnopqrst"),
+        ("/weather?q=x&appid={}", "9f8e7d6c5b4a"),
+        ("https://h/{}/send", "bot123456789:AA" + "abcde" * 7),
         ("saw {}", "q7RTx9/Lm2ZpWv8KdYb3NcHs5FgJa1Ue4Oi6XXk0"),
         ("<{}>", "first.last+tag@mail.example.co.uk"),
         ("/home/{}/a.csv", "someone"),
@@ -173,6 +202,7 @@ def test_what_is_redacted(template, private):
         "sorted(rows, key=len); task-specific-instructions-here; hf_hub_download_with_retries",
         "/usr/lib/python3.11/site-packages/pandas/io/parsers and https://example.org/root",
         "Authorization required; the token expired. KeyError: 'total'",
+        "http://localhost:8080/users/@me, ['token', 'user'], first_pass, bypass=True, <token> here",
     ],
 )
 def test_what_is_left_alone(text):

@@ -38,9 +38,9 @@ def postmortem(
 ) -> None:
     """Add a finding to a plain-HTML postmortem site. Nothing is uploaded."""
     with open_store(store) as opened:
-        chosen = _find(examine(opened, since, verify).findings, finding)
+        examination = examine(opened, since, verify)
     publication = write_postmortem(
-        chosen,
+        _find(examination.findings, finding),
         site,
         author=author,
         author_kind=author_kind,
@@ -48,6 +48,7 @@ def postmortem(
         notes=notes,
         base_url=base_url,
         redact=redact,
+        runs=examination.runs,
     )
     print(f"Wrote {publication.page}, its Markdown copy, the index and the feed.")
     print(inert(f"Author: {author} ({author_kind})."))

@@ -3,7 +3,7 @@
 import os
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import get_args
 import msgspec
 
 from earnest.core._errors import UsageError
+from earnest.core._runs import Run
 from earnest.core._text import counted
 from earnest.doctor import Finding
 from earnest.doctor._corpus import group
@@ -40,12 +41,14 @@ def write_postmortem(
     notes: str | None = None,
     base_url: str | None = None,
     redact: bool = True,
+    runs: Iterable[Run] = (),
 ) -> Publication:
     """Add `finding` to the site in the folder `site`, or update its page. Nothing is uploaded.
 
     A page keeps its address and its first date, and its title and notes unless new ones are given.
-    The site remembers `base_url`, which makes the feed's links absolute. Raises `UsageError` for
-    a bad argument, or a folder that cannot be written or holds something else.
+    The site remembers `base_url`, which makes the feed's links absolute. With the finding's `runs`,
+    a secret that only a task or a parameter's name gives away is redacted too. Raises `UsageError`
+    for a bad argument, or a folder that cannot be written or holds something else.
     """
     if not author.strip():
         raise UsageError("A postmortem needs an author's name.")
@@ -63,12 +66,28 @@ def write_postmortem(
         post = _draft(finding, posts.get(finding.id), author.strip(), author_kind, title, notes)
         post = _map_texts(post, _bounded)
         if redact:
-            redactor.learn("\n".join([post.reproduction or "", post.symptom, *post.evidence]))
+            shown = "\n".join([post.reproduction or "", post.symptom, *post.evidence])
+            redactor.learn("\n".join([shown, *_labelled_in(runs, finding, shown)]))
             post = _map_texts(post, redactor)
         post = _map_texts(post, visible)
         _site.save(folder, settings, post)
         _build(folder, settings, [*(posts | {post.id: post}).values()])
     return Publication(folder / f"{post.id}.html", redactor.removed)
+
+
+def _labelled_in(runs: Iterable[Run], finding: Finding, shown: str) -> set[str]:
+    """What can tell a secret in `shown`: `login("a", "b")` does not say which is the password."""
+    ids, texts = set(finding.runs), set()
+    for run in (run for run in runs if run.id in ids):
+        texts.add(_bounded(run.task))
+        calls = (call for step in run.steps if step.result for call in step.result.calls)
+        texts.update(
+            f"{name}={value!r}"
+            for call in calls
+            for name, value in call.arguments.items()
+            if isinstance(value, str) and value in shown
+        )
+    return texts
 
 
 def _draft(

@@ -6,30 +6,40 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _NAME = (
-    r"(?:(?:api|access|private|secret)[_-]?key|secret|token|passw(?:or)?d|pwd|passphrase"
-    r"|credentials?)"
+    r"(?:(?:api|access|private|secret|account|license|signing|encryption|subscription)[_-]?key"
+    r"|secret|token|passw(?:or)?d|pwd|passphrase|(?<=_)pass|credentials?)"
 )
+_LABEL = rf"(?:{_NAME}|authorization|cookie)"
 _KEY_SHAPES = (
     r"[sprw]k[-_](?:live|test|proj|ant|or)[-_][\w-]{8,}|sk-[\w-]{12,}",
     r"(?:gh[pousr]_|github_pat_|glpat-|hf_|npm_|pypi-|gsk_|xai-|tvly-|whsec_|r8_)(?=[\w-]{16})"
     r"[a-z_-]*[A-Z0-9][\w-]*|(?:gh[pousr]|hf)_[a-z]{20,}",
     r"xox[a-z]-[\w-]{8,}|(?:AKIA|ASIA)[A-Z0-9]{12,}|AIza[\w-]{20,}|ya29\.[\w.-]{16,}",
     r"SG\.[\w-]{16,}\.[\w-]{16,}|eyJ[\w-]{6,}\.[\w-]{6,}\.[\w-]*",
+    r"(?:bot)?\d{8,10}:AA[\w-]{30,}",
 )
 # In each pattern the group `it` is what goes; the rest of a match is context, and stays.
 _SECRETS = (
     r"(?s)(?P<it>-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z))",
-    r"://[^\s/:@]*:(?P<it>[^\s/'\"]+)@",
+    r"://[^\s/:@\[]*:(?!\d+/)(?P<it>[^\s'\"]{1,200})@",
+    r"://(?P<it>[\w.~%-]{16,})@",
+    r"(?<![\w-])(?:-u|--user)[ =]['\"]?[\w.@-]+:(?!\[redacted)(?P<it>[^\s'\"]+)",
     r"(?i)hooks\.slack\.com/services/(?P<it>[\w/]+)",
     rf"(?:(?<![A-Za-z0-9])|(?<=\\[nt]))(?P<it>{'|'.join(_KEY_SHAPES)})",
     # Headers and query strings.
-    r"(?i)\bauthorization['\"]?\]? ?[:=] ?f?['\"]?(?:(?:bearer|basic|token) +)?"
+    r"(?i)\bauthorization['\"]?\]? ?[:=] ?[bf]?['\"]?(?:(?:bearer|basic|token) +)?"
     r"(?P<it>[\w.~+/=-]{8,})",
     r"(?i)\bbearer +(?=[a-z]*[\d._-]\w|\w{20})(?P<it>[\w.~+/=-]{8,})",
-    r"(?i)\bcookie['\"]?: *['\"]?(?P<it>\w+=[^'\"\n`]+)",
-    r"(?i)[?&](?:key|sig|signature|auth|x-amz-signature)=(?P<it>[\w.~+/%=-]{8,})",
+    r"(?i)\bcookie['\"]?: *b?['\"]?(?P<it>[\w.-]+=[^'\"\n`]+)",
+    r"(?i)[?&](?:key|appid|sig|signature|auth|x-amz-signature)=(?P<it>[\w.~+/%=-]{8,})",
     # A value under a telling name: quoted, after `=`, or in prose if it has letters and digits.
-    rf"(?im){_NAME}\\?['\"]?\]? *[:=] *\\?(['\"])(?!\1|\[redacted)(?P<it>.+?)(?:\\?\1|$)",
+    rf"(?im){_NAME}\\?['\"]?\]? *[:=] *b?\\?(['\"])(?!\1|\[redacted)(?P<it>.+?)(?:\\?\1|$)",
+    rf"(?i)(?:\(b?['\"]|['\"]--)[\w-]{{0,40}}{_LABEL}['\"], *b?(['\"])(?!\1|\[redacted)"
+    r"(?P<it>.+?)\1",
+    rf"(?i)<[\w:-]{{0,40}}{_NAME}>(?!\[redacted)(?P<it>[^<>\n]+)</",
+    r"(?i)passw(?:or)?d['\"]: *(?P<it>\d{4,})",
+    r"(?i)passw(?:or)?d=(?P<it>[^\s'\"`(\[]+[(\[][^\s'\"`)\]]+)(?![^\s`])",
+    rf"(?i){_NAME}: +(?P<it>[a-z]{{16,}})\b",
     rf"(?i){_NAME}=(?![\w.]*[(\[])(?P<it>[^\s'\"`&,;()\[\]]{{4,}})",
     r"(?i)passw(?:or)?d: +(?P<it>[^\s'\"`,;\[]{4,})",
     rf"(?i)(?:{_NAME}|\bkey)(?: is| provided)?[:= ]+['\"]?(?=[\w+/.-]{{0,99}}\d)"

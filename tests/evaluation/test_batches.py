@@ -72,7 +72,7 @@ def test_again_only_failures_and_new_tasks_run(batch):
     report = batch([says(9, 9), *reversed(tasks)], model := Parrot())
     assert sorted(model.asked) == ["final_answer('outage')", "final_answer(9)"]
     assert (report.total, report.correct) == (5, 4)
-    assert report.notes == ("Since this batch last ran: 1 task new or changed.",)
+    assert report.notes == ("Since this batch last ran: 1 task added or changed.",)
 
 
 def test_a_changed_input_file_makes_a_new_task(batch, tmp_path):

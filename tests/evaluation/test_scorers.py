@@ -42,6 +42,9 @@ CORRECT = [
     ("false", False),
     ((1.0, "Paris"), [1, "paris"]),
     ([1, 2], "[1, 2]"),
+    ([1, "a"], '[1,"a"]'),
+    ({"a": 1}, '{"a": 1}'),
+    ("yes", "TRUE"),
 ]
 WRONG = [
     (True, 1),
@@ -70,6 +73,12 @@ WRONG = [
     ({"a": 1}, {"a": 1, "b": 2}),
 ]
 UNCLEAR = [
+    ("Failed after 3 attempts", 3),
+    ("I was unable to answer question 3", 3),
+    ("$5 B", 5),
+    ("5 lakh", 5),
+    ("5*5", 5),
+    ("5 x 5", 5),
     ("17 or 18", 18),
     ("18 eggs for 2 dollars", 18),
     ("not 18", 18),

@@ -133,3 +133,11 @@ def test_rules_can_be_silenced_for_one_tool():
         rules(tool(second, lint_ignore=["overlaps"]))
     with pytest.raises(UsageError, match="no tool `client`"):
         rules(first, ignore=["overlap:client"])
+
+
+def test_a_conversion_and_its_reverse_do_not_overlap():
+    pair = [
+        define(f"to_{b.lower()}({a.lower()}: float) -> float", f"Convert a {a} temperature to {b}.")
+        for a, b in [("Celsius", "Fahrenheit"), ("Fahrenheit", "Celsius")]
+    ]
+    assert "overlap" not in rules(*pair)

@@ -152,7 +152,7 @@ def _changes_in_tasks(stored: StoredBatch, keys: list[str]) -> list[str]:
             f"The batch `{stored.name}` holds results for other tasks: none of these has the same "
             "text and files as one of those. Choose another name."
         )
-    counts = {"new or changed": len(new), "no longer listed, and left out": gone}
+    counts = {"added or changed": len(new), "no longer listed, and left out": gone}
     changes = [f"{counted(count, 'task')} {what}" for what, count in counts.items() if count]
     return [f"Since this batch last ran: {'; '.join(changes)}."] if changes else []
 

@@ -1,5 +1,6 @@
 """The built-in scorers. Where one cannot tell, it says so instead of guessing."""
 
+import json
 import math
 import numbers
 import re
@@ -20,12 +21,14 @@ _SPELLED_NUMBERS = """zero two three four five six seven eight nine ten eleven t
     trillions? dozens? half halves thirds? quarters twice"""
 _SPELLED = "|".join(_SPELLED_NUMBERS.split())
 # These two read text in which a NUL stands for each number.
-_SCALE = r"\0 ?(?:k|m|bn)\b"
+_SCALE = r"\0 ?(?:k|m|b|bn|mn|mil|tn|lakhs?|crores?)\b"
 _IN_WORDS = re.compile(rf"(?i)\b(?:one|{_SPELLED})\b|{_SCALE}")
 # What can change the meaning of a number that it stands near.
 _QUALIFIER = re.compile(
     rf"(?i){_SCALE}|\b(?:{_SPELLED}|no|not|never|cannot|than|least|most|over|under|above|below|or|"
-    r"up to|minus|negative|squared|cubed|root|sqrt|log|ln|pi|error)\b|n['\u2019]t\b"
+    r"up to|minus|negative|squared|cubed|root|sqrt|log|ln|pi)\b|n['\u2019]t\b"
+    r"|\b(?:errors?|exception|fail\w*|unable|unknown|unavailable|impossible|sorry|timed? ?out)\b"
+    r"|\0\s*(?:\*\*?|[x:\u00d7\u00b7\u00f7])\s*\0"
     r"|[<>≤≥≠±√π^²³¼-¾\u2150-\u215e]|\w\(|\\(?!boxed|[$%()\[\]])|(?:^|\s)[-\u2212] *\0"
     r"|[^\W_]\0|\0[^\W_]|[+/]\s*\0|\0\s*[+/]\s*$"
 )
@@ -52,6 +55,8 @@ _CORRECT, _WRONG = Judgement(Verdict.CORRECT), Judgement(Verdict.WRONG)
 
 def auto(answer: Any, expected: Any) -> Judgement:
     """As numbers where a number is expected, item by item for a list or dict, and else as text."""
+    if isinstance(answer, list | tuple | Mapping) and isinstance(expected, str):
+        expected = _structure_in(expected)
     if isinstance(expected, Mapping) and isinstance(answer, Mapping):
         if answer.keys() != expected.keys():
             return _WRONG
@@ -83,7 +88,7 @@ def text(answer: Any, expected: Any) -> Judgement:
     given, wanted = _normalised(answer), _normalised(expected)
     if given == wanted:
         return _CORRECT
-    if _is_bool(answer) or _is_bool(expected):
+    if _is_bool(answer) or _is_bool(expected) or (given in _TRUTH and wanted in _TRUTH):
         return _CORRECT if _TRUTH.get(given, given) == _TRUTH.get(wanted, wanted) else _WRONG
     given_words, wanted_words = _words(given), _words(wanted)
     if given_words == wanted_words and given_words.strip():
@@ -110,6 +115,15 @@ def expected_amount(expected: Any) -> Amount | None:
     if not found or (found["digits"] and "." not in plain_spellings(found)):
         return None
     return next(iter(readings(found)), None)
+
+
+def _structure_in(cell: str) -> Any:
+    """A CSV file can give a list or dict only as text."""
+    try:
+        value = json.loads(cell)
+    except (ValueError, RecursionError):
+        return cell
+    return value if isinstance(value, list | dict) else cell
 
 
 def _amount(value: Any) -> Amount | None:

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 from earnest.lint import _english as english
 from earnest.lint._english import stem
@@ -188,6 +187,9 @@ def _directions(said: list[str]) -> frozenset[tuple[str, str]]:
     kept = [stem(word) for word in said if word not in ("a", "an", "the", "its")]
     return frozenset(
         (before, after)
-        for (before, link), (_, after) in pairwise(pairwise(kept))
+        for place, link in enumerate(kept)
         if link in ("to", "into")
+        # Two words back, for "a Celsius temperature to Fahrenheit".
+        for before in kept[max(place - 2, 0) : place]
+        for after in kept[place + 1 : place + 2]
     )

@@ -73,6 +73,13 @@ def test_recorded_cases(case):
         # Reasoning
         *(f"<{t}>{DRAFT}</{t}>{REAL}" for t in ("think", "thinking", "reasoning", "THINK")),
         f"[THINK]{DRAFT}[/THINK]{REAL}",
+        f"\u25c1think\u25b7{DRAFT}\u25c1/think\u25b7{REAL}",
+        f"<seed:think>{DRAFT}</seed:think>{REAL}",
+        f"<|channel|>analysis<|message|>{DRAFT}<|end|><|channel|>final<|message|>{REAL}",
+        f"analysis:\n{DRAFT}\nGood.assistantfinal{REAL}",
+        f'<think>{DRAFT}</think>"Paris" is it.\n{REAL}',
+        f"Thought: <reasoning> elements need extracting.\n{REAL}",
+        f"A row is\n<item>\n<code>A12</code>\n</item>\n{REAL}",
         f"{REAL}\n<think>{DRAFT}</think>",
         f"{REAL}\n<think>{DRAFT}",
         f"{REAL}\nNow let me <think>\n{DRAFT}\n</think>",

@@ -70,8 +70,16 @@ def parse_reply(text: str | None, finish_reason: str | None = "stop") -> ParsedR
 def _runnable(parts: list[Part], whole: list[Part]) -> list[Part]:
     """The blocks most clearly meant as code. Beside those, the rest are data or examples."""
     if any(part.kind is Kind.PYTHON for part in parts):
-        return [part for part in whole if part.kind is Kind.PYTHON and part.body]
+        blocks = [part for part in whole if part.kind is Kind.PYTHON and part.body]
+        if all(map(_is_tagged, blocks)):
+            return blocks
+        # Beside a fence, `<code>A12</code>` is quoted XML.
+        return [part for part in blocks if not _is_tagged(part) or is_program(part.body)]
     return _programs(whole, Kind.UNLABELLED) or _programs(whole, Kind.INLINE)
+
+
+def _is_tagged(part: Part) -> bool:
+    return part.text.startswith("<code")
 
 
 def _programs(parts: list[Part], kind: Kind) -> list[Part]:

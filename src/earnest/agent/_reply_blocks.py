@@ -5,8 +5,10 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-REASONING_NAMES = "think|thinking|thought|reasoning|reflection|scratchpad"
-REASONING_END = rf"(?i:</(?:{REASONING_NAMES})\s?>)|\[/THINK\]"
+REASONING_NAMES = "think|thinking|thought|reasoning|reflection|scratchpad|seed:think"
+# gpt-oss reasons in a channel. A server that drops special tokens leaves `assistantfinal`.
+FINAL_CHANNEL = r"<\|channel\|>final(?:<\|message\|>)?|\bassistantfinal"
+REASONING_END = rf"(?i:</(?:{REASONING_NAMES})\s?>)|\[/THINK\]|\u25c1/think\u25b7|{FINAL_CHANNEL}"
 PYTHON_LABEL = r"(?i:i?python[\d.]*|py3?|tool_code)(?![\w+-])"
 
 # Atomic groups, because a possessive `(?:...)*+` mismatches before Python 3.11.5.

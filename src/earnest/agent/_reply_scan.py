@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from earnest.agent._reply_blocks import (
+    FINAL_CHANNEL,
     PYTHON_LABEL,
     REASONING_END,
     REASONING_NAMES,
@@ -21,7 +22,8 @@ _MARK = re.compile(
       (?P<fence> (?<!`)`{{3,}}+ | ^[ \t]*+~{{3,}}+ )
     | (?P<quoted> (?<!`)(?P<ticks>``?)[^`\n]++(?P=ticks)(?!`) )
     | (?P<tag> {_TAG} )
-    | (?P<reasoning> (?i:<(?:{REASONING_NAMES})>) | \[THINK\] )
+    | (?P<reasoning> (?i:<(?:{REASONING_NAMES})>) | \[THINK\] | \u25c1think\u25b7
+                   | <\|channel\|>analysis )(?!\ (?:tag|element|marker|token)s?\b)
     | (?P<reasoning_end> {REASONING_END} )(?!['"]|\ (?:tag|marker|token)s?\b)
     | (?P<observation> (?i:
           (?:^|(?<=</code>)|(?<=```))[ \t*\#]*+
@@ -43,6 +45,7 @@ _PYTHON_INFO = re.compile(
 _OTHER_INFO = re.compile(r"[ \t]*+([\w+#.-]++)[^`\n]*+$", re.MULTILINE)
 _LINE_END = re.compile(r"[ \t]*+$", re.MULTILINE)
 _SENTENCE_GOES_ON = re.compile(r"[ \t]*+[a-z,.;:)]")
+_QUOTE = re.compile(r"""['"]|`(?!``)""")
 _MENTIONED = re.compile(r"""[ ,.'"`)]""")
 _WRAPPED = re.compile(rf"\s*+(?:{_TAG}|`{{3,}}+(?:{PYTHON_LABEL})?(?=[ \t]*\n))")
 _WRAPPER_END = re.compile(r"\s*+(?:</code>|`{3,}+(?=[ \t]*$))", re.MULTILINE)
@@ -117,11 +120,20 @@ def _read(text: str, mark: re.Match[str], *, cut_off: bool) -> Part | None:
 
 
 def _read_reasoning(text: str, mark: re.Match[str]) -> Part:
-    closer = re.escape(f"{mark[0][0]}/{mark[0][1:]}")
-    unquoted = re.compile(rf"""{closer}(?!['"]|`(?!``))""", re.IGNORECASE)
-    if found := unquoted.search(text, mark.end()):
-        return Part(Kind.REASONING, text[mark.start() : found.end()])
+    closer = FINAL_CHANNEL if "|" in mark[0] else re.escape(f"{mark[0][0]}/{mark[0][1:]}")
+    for found in re.compile(closer, re.IGNORECASE).finditer(text, mark.end()):
+        if not _is_quoted(text, found):
+            return Part(Kind.REASONING, text[mark.start() : found.end()])
     return Part(Kind.UNFINISHED_REASONING, text[mark.start() :])
+
+
+def _is_quoted(text: str, mark: re.Match[str]) -> bool:
+    """A quote after a mark ends a string, unless it begins the words that follow the reasoning."""
+    quote = _QUOTE.match(text, mark.end())
+    if not quote:
+        return False
+    opens_words = text[quote.end() : quote.end() + 1].isalnum()
+    return not opens_words or _line_before(text, mark).count(quote[0]) % 2 == 1
 
 
 def _read_other(text: str, mark: re.Match[str], info: re.Match[str]) -> Part:
@@ -170,4 +182,4 @@ def _line_before(text: str, mark: re.Match[str]) -> str:
 
 def _starts_sentence(before: str) -> bool:
     before = before.rstrip(" \t*-")
-    return not before or before.endswith((".", ":", "!", "?", ">", "]", "```"))
+    return not before or before.endswith((".", ":", "!", "?", ">", "]", "```", "\u25b7"))

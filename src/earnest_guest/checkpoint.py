@@ -36,13 +36,13 @@ class Checkpoints:
         self._rescue = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, rescue)
         self._save = save
         self._linux = linux and bool(NUMBERS)
-        self._scanner = descriptors.Scanner(linux=self._linux)
+        self.scanner = descriptors.Scanner(linux=self._linux)
         self._mask = ctypes.create_string_buffer(len(_EVERY_SIGNAL))
         self._copy = 0
 
     def take(self, generation: int) -> Restored | None:
         """Replace the checkpoint. Like `fork`, this may return twice: again, after a restore."""
-        opened = self._scanner.scan()
+        opened = self.scanner.scan()
         threaded = self._thread_count() > 1
         trust = wire.HELD_LOCK if descriptors.holds_lock(opened) else wire.TRUSTED
         # The copy must run neither the code's signal handlers nor its finalizers.

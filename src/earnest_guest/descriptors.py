@@ -113,6 +113,17 @@ def restore(opened: list[Open]) -> list[int]:
     return lost
 
 
+def flush_files(opened: list[Open]) -> None:
+    """Write out what file objects still hold, as CPython does when it exits."""
+    writable = (file for file in opened if file.flags & os.O_ACCMODE != os.O_RDONLY)
+    numbers = {file.number for file in writable if stat.S_ISREG(file.status.st_mode)}
+    for item in gc.get_objects() if numbers else ():
+        if issubclass(type(item), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(OSError, ValueError):
+                if item.fileno() in numbers:
+                    item.flush()
+
+
 def close_objects(numbers: list[int]) -> list[str]:
     """Close the files and sockets on these descriptors, so that using one is a clear error."""
     names = set()

@@ -21,6 +21,7 @@ import msgspec
 
 from earnest_guest.forking import Report, write_from_child
 from earnest_guest.steps import Interpreter
+from earnest_guest.surroundings import Surroundings
 from earnest_guest.wire import MAX_LISTED, SnapshotHeader
 
 _FORMAT = 1
@@ -63,7 +64,7 @@ def cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
 
 def save(
     descriptor: int,
-    interpreter: Interpreter,
+    context: dict[str, Any],
     variables: dict[str, Any],
     stubs: dict[str, Any],
     step: int,
@@ -77,14 +78,14 @@ def save(
             os.dup2(null, output)
         importlib.import_module("cloudpickle")
         lost: dict[str, str] = {}
-        pickle_all = functools.partial(_pickle, interpreter, variables, stubs, step, limit, lost)
+        pickle_all = functools.partial(_pickle, context, variables, stubs, step, limit, lost)
         # A pickle can hang on a lock or pool whose thread is not in this fork, so a child tries.
         while (stuck := write_from_child(descriptor, pickle_all)) in variables:
             lost[stuck] = "saving it did not finish"
 
 
 def _pickle(
-    interpreter: Interpreter,
+    context: dict[str, Any],
     variables: dict[str, Any],
     stubs: dict[str, Any],
     step: int,
@@ -95,7 +96,7 @@ def _pickle(
     def dump(names: list[str]) -> bytes:
         buffer = _Buffer(limit)
         pickler = _pickler(buffer, stubs)
-        pickler.dump(_context(interpreter, names))
+        pickler.dump(context | {"names": names})
         for name in names:
             report(name)
             pickler.dump(variables[name])
@@ -133,7 +134,7 @@ def _listed(lost: dict[str, str]) -> list[str]:
     return [entry.encode(errors="replace").decode() for entry in entries]
 
 
-def _context(interpreter: Interpreter, names: list[str]) -> dict[str, Any]:
+def context(interpreter: Interpreter, surroundings: Surroundings) -> dict[str, Any]:
     """Plain data only, so that it loads whatever else does not."""
     namespace = interpreter.namespace
     packages = tuple(
@@ -149,7 +150,7 @@ def _context(interpreter: Interpreter, names: list[str]) -> dict[str, Any]:
     return {
         "format": _FORMAT,
         "python": sys.version_info[:2],
-        "names": names,
+        "surroundings": surroundings.changes(),
         "sources": interpreter.sources,
         "submodules": [
             name for name in list(sys.modules) if name.startswith(packages) and name in used
@@ -199,7 +200,7 @@ def _reduce_polars(item: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def load(data: bytes, interpreter: Interpreter) -> list[str]:
+def load(data: bytes, interpreter: Interpreter, surroundings: Surroundings) -> list[str]:
     """Define the snapshot's variables, and return those that could not be loaded."""
     unpickler = pickle.Unpickler(io.BytesIO(data))
     context = unpickler.load()
@@ -208,13 +209,14 @@ def load(data: bytes, interpreter: Interpreter) -> list[str]:
         return _listed(dict.fromkeys(names, "it was saved by another version of Python"))
     for filename, source in context["sources"].items():
         interpreter.remember(filename, source)
-    loaded, lost = {}, {}
+    loaded = {}
+    lost = surroundings.apply(context["surroundings"]) if "surroundings" in context else {}
     for index, name in enumerate(names):
         try:
             loaded[name] = unpickler.load()
         except Exception as error:
             # Later pickles refer back into this one, so they cannot be read either.
-            lost = dict.fromkeys(
+            lost |= dict.fromkeys(
                 names[index:], f"it was saved after `{name}`, which failed to load"
             )
             lost[name] = f"loading it raised {type(error).__name__}: {str(error)[:100]}"

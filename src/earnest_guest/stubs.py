@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from earnest_guest import values, wire
+from earnest_guest.async_calls import never_awaited, uses_async
 from earnest_guest.channel import Channel, Outcome
 from earnest_guest.steps import Interpreter, StepOver
 
@@ -18,7 +19,6 @@ CALL_ID = "_earnest_call"
 
 # Libraries look for these among the builtins, to detect Python 2 or a notebook.
 _PROBED_BY_LIBRARIES = {"buffer", "cmp", "display", "file", "long", "profile", "reload", "unicode"}
-_USES_ASYNC = re.compile(r"\b(await|async|asyncio|anyio)\b")
 
 
 class _Source(str):
@@ -47,6 +47,8 @@ class Stubs:
         self.provided: dict[str, Any] = {}
         """The tools, and the classes that their signatures name."""
         self.run_unawaited: set[str] = set()
+        self.unstarted: dict[object, str] = {}
+        """The tool of each coroutine that this step has made and not yet awaited."""
         self._interpreter = interpreter
         self._error_classes: dict[tuple[str, str], type[BaseException]] = {}
         self.final_answer = self._stub(
@@ -87,7 +89,8 @@ class Stubs:
         return [name for name, stub in ours.items() if namespace.get(name, stub) is not stub]
 
     def _stub(self, tool: wire.ToolDefinition) -> Callable[..., Any]:
-        async def awaitable(*args: Any, **kwargs: Any) -> Any:
+        async def awaitable(token: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            self.unstarted.pop(token, None)
             line = self._interpreter.current_line()
             return self._result(
                 await self.channel.acall(*self._pack(tool.name, args, kwargs, line))
@@ -96,8 +99,12 @@ class Stubs:
         def stub(*args: Any, **kwargs: Any) -> Any:
             if tool.is_async:
                 if self._can_await():
-                    return awaitable(*args, **kwargs)
+                    self.unstarted[token := object()] = tool.name
+                    return awaitable(token, args, kwargs)
                 self.run_unawaited.add(tool.name)
+            elif self.unstarted and tool.name == "final_answer":
+                _, name = self.unstarted.popitem()
+                raise RuntimeError(f"The answer was not given: {never_awaited(name)}")
             line = self._interpreter.current_line()
             return self._result(self.channel.call(*self._pack(tool.name, args, kwargs, line)))
 
@@ -112,7 +119,7 @@ class Stubs:
         asyncio = sys.modules.get("asyncio")
         if asyncio and asyncio._get_running_loop():
             return True
-        return bool(_USES_ASYNC.search(self._interpreter.sources[self._interpreter.filename]))
+        return uses_async(self._interpreter.sources[self._interpreter.filename])
 
     def _pack(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], line: int | None

@@ -218,6 +218,7 @@ class Done(Message):
     notes: _Texts = []
     new_threads: _Number = 0
     awaited_calls: list[_Number] = []
+    cut_import: bool = False
 
 
 class Value(Message):

@@ -11,19 +11,22 @@ import socket
 import sys
 import threading
 import types
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from earnest_guest import descriptors, errors, huge_integers, shims, snapshot, values, wire
+from earnest_guest.async_calls import never_awaited
 from earnest_guest.attempts import Attempts
 from earnest_guest.channel import Channel
 from earnest_guest.checkpoint import Checkpoints, Restored
 from earnest_guest.grants import Grants
 from earnest_guest.kernel import confine
 from earnest_guest.kernel.libc import libc
-from earnest_guest.preview import preview, summary
+from earnest_guest.preview import checksum, preview, summary
 from earnest_guest.shims import network
 from earnest_guest.steps import Interpreter, StepInterrupted, StepOver
 from earnest_guest.stubs import Stubs
+from earnest_guest.surroundings import Surroundings
 
 _DISPLAY_LIMIT = 4_000
 _REHEARSAL = "<rehearsal>"
@@ -104,12 +107,15 @@ class Worker:
         self._interpreter = Interpreter(vars(module))
         self._stubs = Stubs(channel, self._interpreter)
         self._step = 0
-        self._interruptible = False
+        self._interruptible = self._cut_import = False
+        self._surroundings = Surroundings(shims.scratch)
+        self._open_files: Callable[[], list[descriptors.Open]] = list
         self._displayed: Any = None
         self._last_value: Any = None
         signal.signal(wire.INTERRUPT, self._interrupt)
 
     def serve(self, checkpoints: Checkpoints) -> NoReturn:
+        self._open_files = checkpoints.scanner.scan
         while True:
             request, parts = self._channel.next_request()
             if isinstance(request, wire.Run):
@@ -126,10 +132,12 @@ class Worker:
 
     def save_snapshot(self, descriptor: int) -> None:
         stubs = self._stubs.tools | {"final_answer": self._stubs.final_answer}
-        snapshot.save(descriptor, self._interpreter, self._variables(), stubs, self._step)
+        context = snapshot.context(self._interpreter, self._surroundings)
+        snapshot.save(descriptor, context, self._variables(), stubs, self._step)
 
     def _interrupt(self, number: int, frame: types.FrameType | None) -> None:
         if self._interruptible:
+            self._cut_import |= _is_importing(frame)
             raise StepInterrupted
 
     def _run(self, filename: str, source: str) -> wire.Done:
@@ -138,6 +146,8 @@ class Worker:
         shadowed = self._stubs.shadowed()
         self._stubs.provide()
         self._stubs.run_unawaited.clear()
+        self._stubs.unstarted.clear()
+        self._cut_import = False
         if self._attempts:
             self._attempts.clear()
         error = None
@@ -154,11 +164,14 @@ class Worker:
         if self._attempts:
             done.attempts = self._attempts.reported()
         if isinstance(error, SystemExit) and error.code in (0, None):
-            if not isinstance(error, StepOver):
+            if isinstance(error, StepOver):
+                descriptors.flush_files(self._open_files())  # no later step will close them
+            else:
                 done.notes.append("The code called exit(), which ended only this step.")
         elif error is not None:
             done.error = errors.describe(error, self._interpreter, self._stubs, self._attempts)
         done.awaited_calls = self._channel.awaited_calls()
+        done.cut_import = self._cut_import
         done.new_threads = len(set(threading.enumerate()) - threads)
         done.notes += self._notes(shadowed if done.error is None else self._stubs.shadowed())
         del error  # its frames may hold files, which write as they are released
@@ -183,6 +196,7 @@ class Worker:
             f"`{name}` is async. This step has no `await`, so its calls ran to completion at once."
             for name in sorted(self._stubs.run_unawaited)
         ]
+        notes += map(never_awaited, sorted(set(self._stubs.unstarted.values())))
         if getattr(sys.stdout, "closed", False):
             notes.append("sys.stdout is closed, so `print` fails until it is replaced.")
         elif sys.stdout is not sys.__stdout__ and not hasattr(sys.stdout, "buffer"):
@@ -215,9 +229,9 @@ class Worker:
             case wire.SetTools():
                 self._stubs.define(request, values.decode(parts))
             case wire.ListVariables():
-                return [(name, summary(value)) for name, value in self._variables().items()]
+                return [(n, summary(v), checksum(v)) for n, v in self._variables().items()]
             case wire.Load():
-                lost = snapshot.load(bytes(parts[0]), self._interpreter)
+                lost = snapshot.load(bytes(parts[0]), self._interpreter, self._surroundings)
                 return lost, list(self._interpreter.sources)
             case wire.Explain(line):
                 return list(huge_integers.before_step(_text(parts[0]), line, namespace))
@@ -251,6 +265,12 @@ class Worker:
                 f"anything still buffered for them is dropped: {', '.join(closed)[:500]}."
             )
         self._channel.send(wire.Ready(os.getpid(), notes))
+
+
+def _is_importing(frame: types.FrameType | None) -> bool:
+    while frame and frame.f_code.co_filename != "<frozen importlib._bootstrap>":
+        frame = frame.f_back
+    return frame is not None
 
 
 def _abandon(loop: Any) -> list[int]:

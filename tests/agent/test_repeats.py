@@ -36,6 +36,9 @@ def test_reworded_code_with_one_cause_is_warned_and_then_stuck():
         (["print('a')", "print('b')"], 6, "same code"),
         (["print('a')", "print('b')", "print('c')"], 9, "same code"),
         (["1 / 0", "{}['k']"], 5, "ZeroDivisionError"),
+        (["d = {}; d['a']", "d['b']", "x = d['c']"], 3, "KeyError"),
+        (["d = {}; d['a']", "e = d; e['a']", "d.pop('a')"], 3, "KeyError"),
+        (["assert 1 < 0", "x = 1\nassert 1<0"], 3, "AssertionError"),
         (["1 / 0", "print('thinking')"], 6, "same code"),
         ([prose("Let me think."), prose("It is 4."), prose("Yes, 4.")], 3, "no code"),
     ],
@@ -62,6 +65,21 @@ def test_thresholds_are_settable():
         pytest.param(["n = 0", *["n += 1\nfetch(n)"] * 8], id="paging through equal pages"),
         pytest.param(["rows = []", *["rows.append(0)"] * 8], id="silent growth"),
         pytest.param(["a", "b", "import nothing_here", "{}['k']", "{}['j']", "1 / 0"], id="fixing"),
+        pytest.param(
+            [f"d = dict(A=1, B=2, C=3)\nd['{a}'], d['{b}'], d['c']" for a, b in ("ab", "Ab", "AB")],
+            id="mending one key after another",
+        ),
+        pytest.param([f"{name} = {{}}\n{name}['k{name}']" for name in "abc"], id="other dicts"),
+        pytest.param(
+            ["cells = ['$1', '2,0', 'N/A']"]
+            + [f"[float(c{mend * n}) for c in cells]" for n, mend in enumerate(["", "[1:]"])]
+            + ["[float(c[1:].replace(',', '')) for c in cells]"],
+            id="cleaning data",
+        ),
+        pytest.param([f"assert {n} < 0" for n in range(3)], id="other assertions"),
+        pytest.param(["x = = 1", "y = 2 +* 3", "def 3(): pass"], id="other syntax errors"),
+        pytest.param(["s = {'n': [0]}", *["s['n'][0] += 1"] * 5], id="a change within a dict"),
+        pytest.param(["import numpy; w = numpy.ones(99)", *["w += 1"] * 5], id="within an array"),
         pytest.param(["1 / 0", "print(1)", "1 / 0", "print(2)", "1 / 0", "print(3)"], id="between"),
         pytest.param(["x = 1", "x", "y = 2", "x", "z = 3", "x", "w = 4", "x"], id="looking again"),
     ],

@@ -82,6 +82,17 @@ NEAR_MISSES = {
         run(failed("print(total)", "NameError: name 'total' is not defined"))
     ],
     "a forgotten import": [run(failed("sqrt(2)", "NameError: name 'sqrt' is not defined"))],
+    "a forgotten import from a package": [
+        run(failed(f"{name}(1)", f"NameError: name {name!r} is not defined"))
+        for name in ("read_csv", "DataFrame", "LinearRegression")
+    ],
+    "one key mended after another": [
+        run(
+            failed("d['a'], d['b'], d['c']", "KeyError: 'a'"),
+            failed("d['A'], d['b'], d['c']", "KeyError: 'b'"),
+            failed("d['A'], d['B'], d['c']", "KeyError: 'c'"),
+        )
+    ],
     "a forgotten import, then added": [
         run(
             failed("symbols('x')", "NameError: name 'symbols' is not defined"),
@@ -340,3 +351,9 @@ def test_a_models_account_is_kept_apart_from_the_facts():
 
 def test_an_excerpt_never_ends_inside_a_word():
     assert excerpt("write to alice@example.com now", 20) == "write to..."
+
+
+def test_an_outage_is_one_finding_although_queries_are_words_of_its_message():
+    error = "OSError: Not enough credits on this account"
+    runs = [run(tool_fails("search", error, q=q)) for q in ("tax", "credit", "account", "rome")]
+    assert len(only(*runs).runs) == 4

@@ -157,3 +157,31 @@ def test_a_damaged_snapshot_is_reported(sandbox):
     [lost] = box._session.restore(Snapshot(step=1, variables=b"not a pickle"))
     assert lost.startswith("all variables")
     assert ok(box, "1").display == "1"
+
+
+def test_a_move_to_a_new_process_keeps_the_directory_environment_and_path(sandbox):
+    box = sandbox()
+    ok(
+        box,
+        """
+        import os, sys, threading
+        os.mkdir("sub"); os.chdir("sub")
+        open("helper.py", "w").write("WHERE = 'inner'")
+        sys.path.append(os.getcwd())
+        os.environ["MODE"] = "set"; del os.environ["TMPDIR"]
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        """,
+    )
+    assert "new process" in str(box.run("os._exit(1)").failure)
+    shown = ok(box, "import helper; helper.WHERE, os.environ.get('MODE')").display
+    assert shown == "('inner', 'set')"
+    assert ok(box, "os.getcwd()[-4:], 'TMPDIR' in os.environ").display == "('/sub', False)"
+
+
+def test_an_import_that_a_limit_cuts_short_is_rolled_back(sandbox):
+    box = sandbox(step_timeout=1)
+    module = "import sys, time; sys.half_done = True; time.sleep(60)"
+    ok(box, f"import sys; open('slow.py', 'w').write({module!r})")
+    result = box.run("import slow")
+    assert (result.failure.kind, result.state) == ("limit", "rolled_back")
+    assert ok(box, "hasattr(sys, 'half_done')").display == "False"

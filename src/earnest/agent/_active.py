@@ -23,6 +23,8 @@ from earnest.core._scope import Scope
 if TYPE_CHECKING:
     from earnest.store import Store
 
+_MOST_REMARKS = 5
+
 current_run: ContextVar["ActiveRun | None"] = ContextVar("earnest_run", default=None)
 
 
@@ -66,6 +68,8 @@ class ActiveRun:
         listeners = (*agent.listeners, *inherited, *driver.listeners)
         self.journal: Journal = Journal(history, claim or workspace.store, listeners)
         self.warnings: list[str] = []
+        self.remarks: list[str] = []
+        """For the model, about the step in progress."""
         self.finished = False
         self.calling_sub_agent = False
         self._awaited_snapshot_for = 0
@@ -78,6 +82,10 @@ class ActiveRun:
 
     def record(self, kind: type[Event], **fields: Any) -> None:
         self.journal.record(kind(run_id=self.id, depth=self.depth, **fields))
+
+    def take_remarks(self) -> list[str]:
+        remarks, self.remarks[:] = list(dict.fromkeys(self.remarks)), []
+        return remarks[-_MOST_REMARKS:]
 
     def request_snapshot(self) -> None:
         if self.workspace.snapshots:
@@ -93,6 +101,7 @@ class ActiveRun:
             # The caller's step cannot be suspended in the middle of a sub-agent's.
             defer_approval=self.parent is None,
             check_answer=lambda value: self.rules.accept(value, self.agent.checks, self.scope),
+            on_stopped=self.remarks.append,
             call_started=lambda call: self._call_started(number, call),
             call_finished=lambda call: self._call_finished(number, call),
         )

@@ -83,15 +83,24 @@ def _objection(check: Check, value: Any, scope: Scope) -> str | None:
     label = "A check" if name == "<lambda>" else f"The check `{name}`"
     try:
         verdict = scope.resolve(lambda: check(value))
+        if isinstance(verdict, Exception):
+            raise verdict
         if isinstance(verdict, str) and verdict:
             return verdict
-        if verdict is None or verdict:
+        ambiguous = isinstance(verdict, list | tuple | set | dict)
+        if not ambiguous and (verdict is None or verdict):
             return None
     except (ValueError, AssertionError) as error:
         if str(error):
             return str(error)
     except Exception as error:  # most likely the answer lacks what the check looks at
         return f"{label} raised {type(error).__name__}: {error}"
+    else:
+        if ambiguous:  # a list may hold matches or problems, which mean the opposite
+            raise UsageError(
+                f"{label} returned {shorten(repr(verdict), 80)}. It must return None or True to "
+                "accept, and a reason or False to reject."
+            )
     purpose = (check.__doc__ or "") if hasattr(check, "__name__") else ""
     return f"{label} rejected this answer. {purpose}"
 

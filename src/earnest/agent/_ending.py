@@ -20,6 +20,7 @@ from earnest.core._scope import Scope
 
 logger = logging.getLogger("earnest")
 
+_ANSWERED_AT_LIMIT = "It answered at the limit of its budget, so its work may be unfinished."
 _SNAPSHOT_SECONDS = 120.0
 _SNAPSHOT_SECONDS_IF_CANCELLED = 0.3
 
@@ -66,7 +67,7 @@ def _finish(run: ActiveRun, ending: Ending) -> Run:
     history, workspace = run.history, run.workspace
     header: dict[str, Any] = {"run_id": run.id, "depth": run.depth}
     was = "was cancelled" if ending.status is RunStatus.CANCELLED else "failed"
-    if step := history.unfinished_step(f"the run {was}"):
+    if step := history.unfinished_step(f"the run {was}", run.take_remarks()):
         # The store takes this step from the run itself, if it can take anything.
         run.journal.apply(StepFinished(step=step, **header))
         workspace.transcript.add_step(step, parse_reply(step.reply, step.finish_reason).kept_text)
@@ -101,7 +102,10 @@ def _finish(run: ActiveRun, ending: Ending) -> Run:
     if not (run.parent and run.parent.scope is run.scope):
         run.scope.cancel()  # no sub-agent outlives its caller, even one whose call timed out
     if run.parent and answered:
-        run.parent.warnings += [f"Sub-agent `{run.agent.name}`: {text}" for text in result.warnings]
+        doubts = [*result.warnings, *([_ANSWERED_AT_LIMIT] if result.at_limit else [])]
+        doubts = [f"Sub-agent `{run.agent.name}`: {text}" for text in doubts]
+        run.parent.warnings += doubts
+        run.parent.remarks += doubts
     return result
 
 

@@ -72,14 +72,14 @@ class History:
             self._open = None
             self.steps.append(step)
 
-    def unfinished_step(self, cause: str) -> Step | None:
+    def unfinished_step(self, cause: str, remarks: Iterable[str] = ()) -> Step | None:
         """The step that was cut short, if any, as the model should be told of it."""
         if self._open is None:
             return None
         number, reply = self._open.step, self._open.reply
         calls = tuple(map(_unanswered, self._open_calls.values()))
         message = f"Step {number} did not finish: {cause}. It will not be run again."
-        report = "\n".join([message, *_outcomes(calls)])
+        report = "\n".join([message, *_outcomes(calls), *remarks])
         failure = Failure(
             kind=FailureKind.CRASH,
             type="Interrupted",

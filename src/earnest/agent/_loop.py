@@ -39,7 +39,7 @@ def take_steps(run: ActiveRun) -> Ending:
             seconds=timer.read(),
         )
         verdict = run.repeats.judge(step, backend.variables)
-        told = observation(step, parsed.note, verdict.warning)
+        told = observation(step, parsed.note, *run.take_remarks(), verdict.warning)
         step = replace(step, repeats=verdict.repeats, observation=told)
         if result and (run.workspace.conversation_id or not result.answered):
             run.request_snapshot()

@@ -9,6 +9,7 @@ from earnest.agent._budget import Spent
 from earnest.agent._history import History
 from earnest.agent._workspace import Workspace
 from earnest.core._backend import Snapshot
+from earnest.core._results import ToolCall
 
 MOST_PAUSED = 1_000
 
@@ -23,6 +24,8 @@ class Paused:
     spent: Spent
     rules: AnswerRules | None
     """`None` for a run that was read from a store."""
+    sub_agent_calls: tuple[ToolCall, ...] = ()
+    """Those made by sub-agents that were cut short with the last step."""
 
 
 class Memory:

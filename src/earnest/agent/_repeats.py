@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from earnest.core._backend import Variable
+from earnest.core._failure_series import FailureSeries
 from earnest.core._fingerprint import mask
 from earnest.core._results import CallStatus, Failure, FailureKind, StepResult
 from earnest.core._runs import Step
@@ -46,12 +47,13 @@ class Repeats:
         self._warn_at, self._stop_at = warn_at, stop_at
         self._ever: defaultdict[str, list[int]] = defaultdict(list)
         self._since_progress: defaultdict[str, list[int]] = defaultdict(list)
+        self._failures = FailureSeries()
         self._tool_results: set[str] = set()
         self._variables: dict[str, tuple[Variable, ...]] = {}
 
     def judge(self, step: Step, variables: Callable[[], tuple[Variable, ...]]) -> Verdict:
         result = step.result
-        key = _key(step)
+        key = self._key(step)
         succeeded = result is not None and result.failure is None
         if result and self._progressed(key, result, variables):
             self._since_progress.clear()
@@ -90,14 +92,16 @@ class Repeats:
         before, self._variables[key] = self._variables.get(key), variables()
         return before is not None and before != self._variables[key]
 
+    def _key(self, step: Step) -> str:
+        if step.result is None:
+            return f"no code: {mask(step.problem or '')}"
+        if step.result.failure:
+            return self._failures.key(step.code or "", step.result.failure)
+        return _success_key(step.code or "", step.result)
 
-def _key(step: Step) -> str:
-    result = step.result
-    if result is None:
-        return f"no code: {mask(step.problem or '')}"
-    if result.failure:
-        return result.failure.fingerprint
-    lines = ("".join(line.split()) for line in (step.code or "").splitlines())
+
+def _success_key(source: str, result: StepResult) -> str:
+    lines = ("".join(line.split()) for line in source.splitlines())
     code = [line for line in lines if line and not line.startswith("#")]
     calls = [(c.name, dict(c.arguments), c.status, c.result, c.error) for c in result.calls]
     files = [(file.name, file.size) for file in result.output_files]

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,14 +14,15 @@ from earnest.agent._reply import parse_reply
 from earnest.agent._workspace import Workspace
 from earnest.core._backend import Snapshot, Variable
 from earnest.core._results import CallStatus, ToolCall
-from earnest.core._runs import Run
-from earnest.core._text import clip, shorten
+from earnest.core._runs import Run, RunStatus
+from earnest.core._text import clip, counted, shorten
 
 if TYPE_CHECKING:
     from earnest.store import Store
     from earnest.store._journal import Journal as StoreJournal
 
 _MOST_CALLS_TOLD = 20
+_MADE = (CallStatus.OK, CallStatus.ERROR, CallStatus.UNKNOWN)
 
 
 def read_paused(store: "StoreJournal", run: Run) -> Paused:
@@ -31,7 +32,17 @@ def read_paused(store: "StoreJournal", run: Run) -> Paused:
         [turn.id for turn in store.list(conversation_id=conversation)] if conversation else [run.id]
     )
     turns = [_read_history(store, run_id) for run_id in reversed(ids)]
-    return Paused(turns, store.load_snapshot(ids[0]), spent_by(store, run), rules=None)
+    since = next((step.started for step in reversed(run.steps)), None)
+    inner = tuple(_calls_of_unfinished(store, run.id, since or 0))
+    return Paused(turns, store.load_snapshot(ids[0]), spent_by(store, run), None, inner)
+
+
+def _calls_of_unfinished(store: "Store", parent_id: str, since: float) -> Iterator[ToolCall]:
+    for child in reversed(list(store.runs(parent_id=parent_id))):
+        if child.status is not RunStatus.ANSWERED and (child.started or 0) >= since:
+            calls = (call for step in child.steps if step.result for call in step.result.calls)
+            yield from (call for call in calls if call.status in _MADE)
+            yield from _calls_of_unfinished(store, child.id, since)
 
 
 def spent_by(store: "Store", run: Run) -> Spent:
@@ -69,6 +80,7 @@ def restore(workspace: Workspace, paused: Paused, answer_format: str = "") -> st
         "The files that held the whole of cut outputs are gone." if _had_cut_output(paused) else "",
         *files,
         *_unknown_calls(paused.turns[-1]),
+        *_sub_agent_calls(paused.sub_agent_calls),
     ]
     return "\n".join(filter(None, sections))
 
@@ -124,6 +136,12 @@ def _bring_back_inputs(workspace: Workspace, snapshot: Snapshot | None) -> list[
         else f"The input {name!r} did not come back."
         for name, path in absent.items()
     ]
+
+
+def _sub_agent_calls(calls: tuple[ToolCall, ...]) -> list[str]:
+    lines = [f"- {shorten(call_outcome(call), 600)}" for call in calls[-_MOST_CALLS_TOLD:]]
+    made = f"Sub-agents that did not finish had made {counted(len(calls), 'tool call')}"
+    return [f"{made}{', ending with' if len(lines) < len(calls) else ''}:", *lines] if calls else []
 
 
 def _unknown_calls(turn: History) -> list[str]:

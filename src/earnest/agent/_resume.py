@@ -17,6 +17,7 @@ from earnest.agent._restore import read_paused, restore, result_variable
 from earnest.agent._start import configured
 from earnest.agent._stored_rules import rules_to_resume
 from earnest.agent._workspace import Workspace, open_store
+from earnest.core._backend import approves
 from earnest.core._errors import UsageError
 from earnest.core._events import RunResumed, ToolCallFinished
 from earnest.core._results import CallStatus, ToolCall
@@ -109,9 +110,8 @@ def _carry_out(run: ActiveRun, decision: _Decision) -> str:
     options = run.step_options(step)
     approved = decision.approved
     if approved is None:
-        approver = options.approver
-        assert approver
-        approved = bool(run.scope.resolve(lambda: approver(call)))
+        assert options.approver
+        approved = approves(options.approver, call, run.scope)
     if not approved:
         refused = replace(call, status=CallStatus.REFUSED)
         run.record(ToolCallFinished, step=step, call=refused)

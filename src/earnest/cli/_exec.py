@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from earnest.cli._common import JsonOption, PolicyOption, load_policy, new_app, print_json
+from earnest.cli._whole_text import whole_text
 from earnest.core._errors import UsageError
 from earnest.core._policy import announce_if_unconfined
 from earnest.core._results import StepResult
@@ -70,11 +71,15 @@ class _Output:
 
 
 def _describe(result: StepResult, output: _Output) -> dict[str, object]:
+    from earnest.store._export import as_json
+
     failure = result.failure
     fields = ("kind", "type", "message", "line", "fingerprint", "report")
     return {
         "stdout": output.held[1].decode(errors="replace"),
         "stderr": output.held[2].decode(errors="replace"),
+        "answered": result.answered,
+        "answer": as_json(result.answer),
         "failure": failure and {name: getattr(failure, name) for name in fields},
         "denials": [denial.message for denial in result.denials],
         "output_files": [file.name for file in result.output_files],
@@ -83,7 +88,7 @@ def _describe(result: StepResult, output: _Output) -> dict[str, object]:
 
 def _print_outcome(result: StepResult, saved: list[str]) -> None:
     if result.answered:
-        print(inert(str(result.answer)))
+        print(inert(whole_text(result.answer)))
     report = str(result.failure or "")
     lines = [denial.message for denial in result.denials if denial.message not in report]
     lines += [f"Saved {path}" for path in saved]

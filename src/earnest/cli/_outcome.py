@@ -6,9 +6,9 @@ import shlex
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from earnest.cli._common import print_json, store_path
+from earnest.cli._whole_text import whole_text
 from earnest.core._errors import UsageError
 from earnest.core._runs import Run, RunStatus
 from earnest.core._text import counted, inert, shorten
@@ -54,7 +54,7 @@ def report(run: Run, *, out: Path | None, store: StorePath, as_json: bool = Fals
 
         print_json(run_as_json(run))
     elif answered:
-        print(inert(_whole_text(run.answer)), flush=True)
+        print(inert(whole_text(run.answer)), flush=True)
     return 0 if answered and saved else 1
 
 
@@ -84,21 +84,6 @@ def _how_to_continue(run: Run, store: StorePath) -> str:
         limits = asdict(run.setup.budget)
         command += "".join(f" --{name} {limit}" for name, limit in limits.items() if limit)
     return f"To continue: {command}"
-
-
-def _whole_text(answer: Any) -> str:
-    """As `print` shows it, but with no row of a table and no digit of a number left out."""
-    library = type(answer).__module__.partition(".")[0]
-    if library == "pandas" and hasattr(answer, "to_string"):
-        return str(answer.to_string())
-    if library == "polars":
-        with sys.modules["polars"].Config(tbl_rows=-1, tbl_cols=-1, fmt_str_lengths=2**31):
-            return str(answer)
-    if library == "numpy":
-        with sys.modules["numpy"].printoptions(threshold=sys.maxsize):
-            return str(answer)
-    sys.set_int_max_str_digits(0)
-    return str(answer)
 
 
 def _tell(text: str) -> None:

@@ -5,10 +5,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from earnest.core._errors import UsageError
 from earnest.core._results import StepResult, ToolCall
 from earnest.core._scope import Scope
+from earnest.core._text import shorten
 
 Approver = Callable[[ToolCall], bool | Awaitable[bool]]
+
+
+def approves(approver: Approver, call: ToolCall, scope: Scope) -> bool:
+    """Only `True` approves: `"no"` and `(False, reason)` are true values too."""
+    verdict: object = scope.resolve(lambda: approver(call))
+    if verdict and type(verdict).__name__ not in ("bool", "bool_"):  # NumPy's counts
+        raise UsageError(
+            f"The approver must return True or False, not {shorten(repr(verdict), 80)}. "
+            f"`{call.name}` was not called."
+        )
+    return bool(verdict)
 
 
 class AnswerRejected(ValueError):
@@ -44,6 +57,8 @@ class StepOptions:
     """Makes the answer from `final_answer`'s arguments, if it is to take other than one value."""
     on_output: Callable[[int, bytes], None] | None = None
     """Given 1 or 2, for stdout or stderr, and the bytes as they are written."""
+    on_stopped: Callable[[str], None] | None = None
+    """Told what became of the variables, if `run` raises. Otherwise the next result says it."""
     call_started: Callable[[ToolCall], None] = _ignore
     call_finished: Callable[[ToolCall], None] = _ignore
 
@@ -53,6 +68,8 @@ class Variable:
     name: str
     summary: str
     """Its type and shape, on one short line."""
+    checksum: int = 0
+    """Of its contents, as far as they are cheap to read."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

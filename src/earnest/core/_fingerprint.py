@@ -33,6 +33,10 @@ def mask(message: str, exception_type: str = "") -> str:
     return f"{masked} [{status[1]}]" if status else masked
 
 
+def quoted_values(message: str) -> list[str]:
+    return [value.removeprefix("b")[1:-1] for value in re.findall(_QUOTED, message[:400])]
+
+
 def fingerprint(kind: str, exception_type: str, subject: str | None, message: str) -> str:
     """A short stable id for a cause. `subject` is the tool, rule or limit, if there is one."""
     cause = "\0".join((kind, exception_type, subject or "", mask(message, exception_type)))

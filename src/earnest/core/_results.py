@@ -1,6 +1,6 @@
 """What one step of code did."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -118,8 +118,21 @@ class StepResult:
     calls: tuple[ToolCall, ...] = ()
     denials: tuple[Denial, ...] = ()
     output_files: tuple[OutputFile, ...] = ()
+    removed_files: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     """Facts that the model should read, beyond the output and the failure's report."""
     output_size: int = 0
     """Characters written to stdout and stderr, before any cut."""
     seconds: float = 0.0
+
+
+def surviving_files(
+    results: Iterable[StepResult], earlier: Iterable[OutputFile] = ()
+) -> tuple[OutputFile, ...]:
+    """The last version of each file that was written and not removed afterwards."""
+    files = {file.name: file for file in earlier}
+    for result in results:
+        for name in result.removed_files:
+            files.pop(name, None)
+        files.update((file.name, file) for file in result.output_files)
+    return tuple(files.values())

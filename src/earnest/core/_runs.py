@@ -8,7 +8,7 @@ from typing import Any
 from earnest.core._errors import NoAnswerError, UsageError
 from earnest.core._files import OutputFile
 from earnest.core._messages import Usage
-from earnest.core._results import StepResult, ToolCall
+from earnest.core._results import StepResult, ToolCall, surviving_files
 from earnest.core._tool_spec import ToolSpec
 
 FRAMEWORK_LABEL = "earnest.framework"
@@ -136,9 +136,8 @@ class Run:
 
     @property
     def output_files(self) -> tuple[OutputFile, ...]:
-        """The last version of each file that the steps produced."""
-        results = [step.result for step in self.steps if step.result]
-        return tuple({f.name: f for result in results for f in result.output_files}.values())
+        """The last version of each file that the steps produced and did not remove."""
+        return surviving_files(step.result for step in self.steps if step.result)
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status.value!r}, steps={len(self.steps)})"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 
+from earnest.core._failure_series import FailureSeries
 from earnest.doctor._corpus import Incident
 
 _COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.MULTILINE)
@@ -13,13 +14,18 @@ def bare_code(incident: Incident) -> str:
     return "".join(_COMMENT_LINE.sub("", incident.code).split())
 
 
-def signature(incident: Incident) -> Hashable:
-    """Equal for two steps that fail for one cause, or run one program to the same effect."""
+def signatures(incidents: list[Incident]) -> dict[Incident, Hashable]:
+    """Equal for a run's steps that fail for one cause, or run one program to the same effect."""
+    failures = FailureSeries()
+    return {incident: _signature(incident, failures) for incident in incidents}
+
+
+def _signature(incident: Incident, failures: FailureSeries) -> Hashable:
     result = incident.step.result
     if result is None:
         return None
     if result.failure:
-        return result.failure.fingerprint
+        return failures.key(incident.code, result.failure)
     # Polling and paging rerun one program, and progress shows only in what the tools return.
     returned = repr([(call.arguments, call.result) for call in result.calls])
     return bare_code(incident), result.stdout, result.display, hash(returned)
@@ -29,8 +35,8 @@ def repeats(incidents: list[Incident]) -> list[bool]:
     """For each step of a run, whether it repeats an earlier one."""
     first: dict[Hashable, int] = {}
     return [
-        first.setdefault(signature(incident), index) != index and not _worked_silently(incident)
-        for index, incident in enumerate(incidents)
+        first.setdefault(signature, index) != index and not _worked_silently(incident)
+        for index, (incident, signature) in enumerate(signatures(incidents).items())
     ]
 
 

@@ -10,7 +10,7 @@ from earnest.core._text import counted
 from earnest.doctor._code import failing_source
 from earnest.doctor._corpus import Corpus, Incident, excerpt, group, in_runs, runs_of
 from earnest.doctor._finding import Finding, FindingKind
-from earnest.doctor._progress import bare_code, repeats, signature
+from earnest.doctor._progress import bare_code, repeats, signatures
 
 _LOOP_LENGTH = 3
 
@@ -51,7 +51,7 @@ def _loops(incidents: list[Incident]) -> list[list[Incident]]:
         stalled.add(incidents[-1])
     return [
         alike
-        for alike in group(incidents, signature).values()
+        for alike in group(incidents, signatures(incidents).get).values()
         if not stalled.isdisjoint(alike) or _never_got_past(alike)
     ]
 

@@ -17,11 +17,16 @@ from earnest.doctor._finding import Finding, FindingKind
 from earnest.doctor._tool_switching import detect_switching
 
 _UNDEFINED = re.compile(r"name '(\w+)' is not defined|Forbidden function evaluation: '(\w+)'")
+_CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
 _OFTEN_NOT_IMPORTED = (
     *("collections", "copy", "dataclasses", "datetime", "decimal", "fractions", "functools"),
     *("heapq", "io", "itertools", "json", "math", "pathlib", "pprint", "random", "statistics"),
     "time",
 )
+# The same from popular packages, which the doctor may not have and should not have to import.
+_THIRD_PARTY_NAMES = """read_csv read_excel read_json read_parquet to_datetime to_numeric concat
+    array arange linspace zeros ones symbols solve simplify integrate diff minimize fsolve subplots
+    figure load_workbook train_test_split accuracy_score mean_squared_error tqdm tabulate"""
 
 
 class _BadCall(NamedTuple):
@@ -70,6 +75,8 @@ def _missing_tool(incident: Incident) -> str | None:
     name = found[1] or found[2]
     if name not in called_names(incident.code) or name in _library_names():
         return None
+    if _CLASS_NAME.fullmatch(name) and not any(map(_CLASS_NAME.match, _tool_names(incident.run))):
+        return None
     own = bound_names(incident.code).union(*(bound_names(s.code or "") for s in incident.earlier))
     if name in own or name in _tool_names(incident.run):
         return None
@@ -88,7 +95,7 @@ def _all_code(incident: Incident) -> str:
 @cache
 def _library_names() -> frozenset[str]:
     modules = [builtins, *map(importlib.import_module, _OFTEN_NOT_IMPORTED)]
-    return frozenset(name for module in modules for name in dir(module))
+    return frozenset(_THIRD_PARTY_NAMES.split()).union(*map(dir, modules))
 
 
 def _tool_names(run: Run) -> list[str]:

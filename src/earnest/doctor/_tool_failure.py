@@ -36,7 +36,12 @@ def detect(corpus: Corpus) -> Iterator[Finding]:
             for index, (incident, call) in enumerate(calls)
             if _went_wrong(call)
         )
-    for key, events in group(errors, lambda error: _cause(error.call)).items():
+    # One wording is one cause, even where a call's argument happens to be a word of it.
+    causes = {
+        wording: max((_cause(error.call) for error in alike), key=lambda cause: len(cause[2]))
+        for wording, alike in group(errors, _wording).items()
+    }
+    for key, events in group(errors, lambda error: causes[_wording(error)]).items():
         widespread = len(runs_of(e.incident for e in events)) >= _RUNS_THAT_MAKE_A_HICCUP_A_FAULT
         if widespread or not all(event.recovered for event in events):
             yield _report(corpus, key, events, last_success[key[0]])
@@ -48,11 +53,15 @@ def _went_wrong(call: ToolCall) -> bool:
     return call.status is CallStatus.ERROR and call.name != "final_answer"
 
 
+def _wording(error: _Error) -> tuple[str | None, ...]:
+    return error.call.name, error.call.error_type, error.call.error
+
+
 def _cause(call: ToolCall) -> tuple[str, str, str]:
     message = (call.error or "")[:1000]
     for value in call.arguments.values():
-        if isinstance(value, str) and len(value) > 2:
-            message = message.replace(value, "_")
+        if isinstance(value, str) and len(value) > 2 and value in message:
+            message = re.sub(rf"(?<![^\W_]){re.escape(value)}(?![^\W_])", "_", message)
     # In an API's JSON reply the quoted text is the cause, so it must not be masked as a value.
     masked = mask(re.sub("['\"]", "", message) if message.startswith("{") else message)
     return call.name, call.error_type or "", masked

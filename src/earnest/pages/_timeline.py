@@ -10,7 +10,7 @@ from earnest.core._files import OutputFile
 from earnest.core._policy import format_size
 from earnest.core._runs import Run, RunStatus, Step
 from earnest.doctor._corpus import Incident
-from earnest.doctor._progress import signature
+from earnest.doctor._progress import signatures
 from earnest_guest.preview import preview
 
 _LARGEST_FILE = 5 * 2**20
@@ -51,8 +51,9 @@ class Entry:
 def entries(run: Run) -> Iterator[Entry]:
     first: dict[Hashable, int] = {}
     room = _FILE_BYTES_A_RUN
-    for step in run.steps:
-        original = first.setdefault(signature(Incident(run, step)), step.number)
+    signed = signatures([Incident(run, step) for step in run.steps])
+    for step, signature in zip(run.steps, signed.values(), strict=True):
+        original = first.setdefault(signature, step.number)
         files = []
         for file in step.result.output_files if step.result else ():
             fits = file.size <= min(_LARGEST_FILE, room)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from earnest.core._backend import AnswerRejected, StepOptions
+from earnest.core._backend import AnswerRejected, StepOptions, approves
 from earnest.core._errors import has_unknown_outcome
 from earnest.core._results import CallStatus, Denial, ToolCall
 from earnest.core._scope import Scope, spawn
@@ -162,7 +162,7 @@ class Calls:
             return True
         pending = replace(call, status=CallStatus.PENDING)
         if approver := options.approver:
-            if options.scope.resolve(lambda: approver(pending)):
+            if approves(approver, pending, options.scope):
                 return True
             reason = "Approval was asked for and refused"
         elif options.defer_approval:

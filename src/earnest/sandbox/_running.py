@@ -65,9 +65,7 @@ class Runner:
             failure = _report.write_failure(
                 number, filename, cause, ending, calls, aftermath, self.sources
             )
-        files, file_notes = self._scratch.changed_files(
-            copy=not (cause and cause.subject == "disk")
-        )
+        files = self._scratch.changes(copy=not (cause and cause.subject == "disk"))
         if options.on_output:
             keeper.guest.show_output(options.on_output)
         stdout, stderr, size = self._output(filename, options.max_characters)
@@ -93,8 +91,9 @@ class Runner:
             state=aftermath.state,
             calls=tuple(calls.made.values()),
             denials=denials,
-            output_files=files,
-            notes=(*notes, *file_notes),
+            output_files=files.written,
+            removed_files=files.removed,
+            notes=(*notes, *files.notes),
             output_size=size,
             seconds=time.monotonic() - started,
         )
@@ -130,7 +129,7 @@ class Runner:
                 guest.send(wire.Run(filename), [code.encode(errors="surrogatepass")])
                 ending = await_step(guest, calls, self._policy, options)
             except BaseException:
-                self._stop_for_host(calls)
+                self._stop_for_host(calls, options)
                 raise
         finally:
             guest.group.busy = False
@@ -144,7 +143,7 @@ class Runner:
             raise
         return ending
 
-    def _stop_for_host(self, calls: Calls) -> None:
+    def _stop_for_host(self, calls: Calls, options: StepOptions) -> None:
         """On a cancellation, Ctrl-C or a callback's error: leave no code running."""
         try:
             ending = halt(self._keeper.guest, calls, None)
@@ -152,7 +151,11 @@ class Runner:
                 calls.close()
             if not self.closing:
                 aftermath = self._settle(ending, self._keeper.step, stopped=True)
-                self._notes.append(f"The step before this was stopped. {aftermath.describe('it')}")
+                fate = aftermath.describe("it")
+                if options.on_stopped:
+                    options.on_stopped(fate)
+                else:
+                    self._notes.append(f"The step before this was stopped. {fate}")
                 self._output("", 1 << 62)
         except BaseException:
             self._keeper.guest.group.kill()

@@ -49,6 +49,13 @@ class Entry(NamedTuple):
         return open(descriptor, "rb")
 
 
+class Changes(NamedTuple):
+    written: tuple[OutputFile, ...]
+    removed: tuple[str, ...]
+    notes: list[str]
+    """On any files that are left out."""
+
+
 def walk(root: str, *, ours: bool = True) -> Iterator[Entry]:
     """Everything under `root`. Only in our own folders are modes changed to get in."""
 
@@ -195,9 +202,10 @@ class Scratch:
         path.write_bytes(data)
         return str(path)
 
-    def changed_files(self, *, copy: bool) -> tuple[tuple[OutputFile, ...], list[str]]:
-        """The files that changed since the last call, and notes on any that are left out."""
+    def changes(self, *, copy: bool) -> Changes:
+        """What happened to the files since the last call."""
         files: list[OutputFile] = []
+        removed: list[str] = []
         versions, skipped = {}, 0
         with contextlib.suppress(Overgrown):
             for entry in self._regular_files():
@@ -209,11 +217,14 @@ class Scratch:
                     continue
                 with contextlib.suppress(FileNotFoundError):
                     files.append(_capture(entry))
+            removed = sorted(self._versions.keys() - versions.keys())
         self._versions = versions
         note = (
             f"Only {MAX_OUTPUT_FILES:,} files are returned from a step; {skipped:,} more were not."
         )
-        return tuple(sorted(files, key=lambda file: file.name)), [note] if skipped and copy else []
+        files.sort(key=lambda file: file.name)
+        notes = [note] if skipped and copy else []
+        return Changes(tuple(files), tuple(removed[:MAX_OUTPUT_FILES]), notes)
 
     def read_files(self, max_bytes: int) -> tuple[dict[str, bytes], list[str]]:
         """The files that fit in `max_bytes`, and the names of the rest."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from earnest.core._backend import StepOptions
 from earnest.core._decoding import read_text
 from earnest.core._errors import UsageError
-from earnest.core._results import FailureKind, State, StepResult
+from earnest.core._results import FailureKind, State, StepResult, surviving_files
 from earnest.sandbox._session import Session
 
 MAX_SCRIPT_BYTES = 16 << 20
@@ -54,9 +54,8 @@ def run_script(
     failure = result.failure
     if result.state is State.KEPT and not (failure and failure.kind is FailureKind.LIMIT):
         last = session.run(_SHUT_DOWN, StepOptions(number=3, on_output=show))
-        files = {file.name: file for file in result.output_files + last.output_files}
         failure = failure or last.failure
-        result = replace(result, output_files=tuple(files.values()))
+        result = replace(result, output_files=surviving_files([result, last]))
     if failure:
         report = re.sub(r"^Step \d", lambda _: arguments[0], failure.report)
         report = report.replace('"<step 1>"', f'"{arguments[0]}"')

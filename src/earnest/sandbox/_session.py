@@ -134,9 +134,17 @@ class Session:
             try:
                 rows = self._request(wire.ListVariables())[:10_000]
                 return tuple(
-                    Variable(shorten(name, 100), shorten(text, 200)) for name, text in rows
+                    Variable(shorten(name, 100), shorten(text, 200), int(checksum))
+                    for name, text, checksum in rows
                 )
-            except (SandboxError, TypeError, ValueError, LookupError, AttributeError):
+            except (
+                SandboxError,
+                TypeError,
+                ValueError,
+                LookupError,
+                AttributeError,
+                OverflowError,
+            ):
                 return ()
 
     def snapshot(self, max_bytes: int) -> Snapshot:

@@ -111,8 +111,9 @@ def halt(guest: Guest, calls: Calls, limit: str | None) -> Ending:
             while time.monotonic() < give_up and guest.group.breach != "memory":
                 frame = guest.receive(TICK)
                 if frame and isinstance(done := frame[0], wire.Done):
-                    # A thread cannot be interrupted, and may be the runaway.
-                    return Ending(done, limit, killed=done.new_threads > 0)
+                    # A thread cannot be interrupted, and may be the runaway. A package that
+                    # is half imported may never import again.
+                    return Ending(done, limit, killed=done.new_threads > 0 or done.cut_import)
                 if frame and isinstance(frame[0], wire.Call):
                     guest.send(wire.Unwind(frame[0].call))
         return Ending(limit=limit, killed=True, stack=guest.dumped_stack(ask=True))

@@ -189,6 +189,7 @@ STEP = _shape(
         calls=_many(CALL),
         denials=_many(_shape(Denial, "operation target rule message")),
         output_files=_many(Codec(_write_file, _read_file)),
+        removed_files=_STRINGS,
         notes=_STRINGS,
     ),
 )

@@ -13,7 +13,7 @@ from earnest.core._backend import AnswerRejected, StepOptions
 from earnest.core._errors import UsageError
 from earnest.core._files import OutputFile
 from earnest.core._policy import Policy
-from earnest.core._results import StepResult
+from earnest.core._results import StepResult, surviving_files
 from earnest.integrations.smolagents._tools import HostTool, unwrapped
 from earnest.sandbox._session import Session
 
@@ -51,13 +51,13 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         self._session: Session | None = None
         self._close: Callable[[], object] = lambda: None
         self._busy = threading.Lock()
-        self._files: dict[str, OutputFile] = {}
+        self._files: tuple[OutputFile, ...] = ()
         self._last_result: StepResult | None = None
 
     @property
     def output_files(self) -> tuple[OutputFile, ...]:
         """The last version of each file that the code wrote in the latest run."""
-        return tuple(self._files.values())
+        return self._files
 
     def send_variables(self, variables: Mapping[str, Any]) -> None:
         """Copy values into the sandbox. Raises `TypeError` for one that cannot cross."""
@@ -73,7 +73,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
         with self._sandbox() as session:
             self._tools = tuple(HostTool(name, tool) for name, tool in others.items())
             self._final_answer = tools.get("final_answer", lambda answer: answer)
-            self._files = {}
+            self._files = ()
             session.set_tools(self._tools)
 
     def __call__(self, code_action: str) -> CodeOutput:
@@ -83,7 +83,7 @@ class SandboxExecutor(PythonExecutor):  # type: ignore[misc]
             self.state[_PRINTED], self._last_result = "", None
             result = self._last_result = session.run(code_action, options)
             logs = self.state[_PRINTED] = _logs(result)
-            self._files |= {file.name: file for file in result.output_files}
+            self._files = surviving_files([result], earlier=self._files)
             if result.answered:
                 return CodeOutput(output=result.answer, logs=logs, is_final_answer=True)
             if result.failure:

@@ -70,7 +70,14 @@ def test_the_sample_has_every_kind_of_event_and_sets_every_field():
 
     visit(every_event())
     assert set(events.__all__) - {kind.__name__ for kind in unset} == {"Event", "Token"}
-    assert set().union(*unset.values()) == {"depth", "parent_id", "source"}  # tested below
+    tested_below = {"depth", "parent_id", "source", "removed_files"}
+    assert set().union(*unset.values()) == tested_below
+
+
+def test_the_names_of_removed_files_come_back(store):
+    result = StepResult(removed_files=("a.csv", "out/b.png"))
+    store.add(make_run("r", steps=[Step(number=1, code="", result=result)]))
+    assert store.get("r").steps[0].result == result
 
 
 def test_a_whole_run_comes_back_and_is_added_once(store):

@@ -97,7 +97,7 @@ class Worker:
                 self.stop()
                 raise TimeoutError(f"no result after {timeout:g} s")
             if not (chunk := os.read(process.stdout.fileno(), 1 << 16)):
-                raise Died(self._last_words())
+                raise Died(self._last_words(process))
             line += chunk
         reply: dict[str, Any] = json.loads(line)
         if "misuse" in reply:
@@ -105,10 +105,13 @@ class Worker:
             raise UsageError(f"Cannot use {self._name}: {reply['misuse']}")
         return reply
 
-    def _last_words(self) -> str:
+    def _last_words(self, process: "subprocess.Popen[bytes]") -> str:
+        # Python may close the pipe before it prints why it is exiting.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
         log = self._stderr.fileno()
         tail = os.pread(log, 2000, max(os.fstat(log).st_size - 2000, 0)).decode(errors="replace")
-        status = self.stop(grace=5) or 0
+        status = self.stop() or 0
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         said = shorten(tail.strip().rpartition("\n")[2], 200)
         return f"the process ended ({how})" + (f": {said}" if said else "")

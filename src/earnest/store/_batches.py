@@ -136,11 +136,12 @@ class StoredBatch:
         """Each task in order, with its latest attempt, read a page at a time."""
         sql = (
             f"SELECT t.task, id, text, expected, {_ATTEMPT} FROM batch_tasks t LEFT JOIN attempts "
-            "ON sequence = (SELECT max(sequence) FROM attempts WHERE batch = ?1 AND task = t.task) "
-            f"WHERE t.batch = ?1 AND position >= ?2 ORDER BY position LIMIT {_PAGE}"
+            "ON sequence = (SELECT max(sequence) FROM attempts WHERE batch = ? AND task = t.task) "
+            f"WHERE t.batch = ? AND position >= ? ORDER BY position LIMIT {_PAGE}"
         )
         start = 0
-        while self._key is not None and (page := self._database.query(sql, (self._key, start))):
+        key = self._key
+        while key is not None and (page := self._database.query(sql, (key, key, start))):
             for row in page:
                 yield Entry(*map(from_cell, row[:4])), _attempt(row[4:]) if row[5] else None
             start += len(page)

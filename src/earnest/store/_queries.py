@@ -111,8 +111,8 @@ def find(database: Database, reference: str) -> tuple[int, str]:
         sql = f"SELECT key, id FROM runs WHERE parent_id IS NULL {_NEWEST_FIRST} LIMIT 1"
         rows = database.query(sql)
     elif reference:
-        sql = "SELECT key, id FROM runs WHERE id >= ?1 AND id < ?1 || x'ff' ORDER BY id LIMIT 4"
-        rows = database.query(sql, (to_cell(reference),))
+        sql = "SELECT key, id FROM runs WHERE id >= ? AND id < ? || x'ff' ORDER BY id LIMIT 4"
+        rows = database.query(sql, (to_cell(reference),) * 2)
     else:
         raise UsageError("The run id is empty. Give an id, the start of one, or `last`.")
     if not rows:

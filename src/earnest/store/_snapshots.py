@@ -37,9 +37,9 @@ class Snapshots:
     def load(self, owner: str) -> Snapshot | None:
         # One statement, so that a save cannot come between the variables and the files.
         rows = self._database.query(
-            "SELECT step, lost, variables FROM snapshots WHERE owner = ?1 "
-            "UNION ALL SELECT NULL, name, data FROM files WHERE owner = ?1",
-            (to_cell(owner),),
+            "SELECT step, lost, variables FROM snapshots WHERE owner = ? "
+            "UNION ALL SELECT NULL, name, data FROM files WHERE owner = ?",
+            (to_cell(owner),) * 2,
         )
         if not rows:
             return None

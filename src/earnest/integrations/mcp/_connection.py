@@ -64,7 +64,7 @@ class Connection:
         self._require_open()
         lost = MCPServerError(
             f"{self._title} was lost while calling `{name}`: {why} {_UNKNOWN} The next call "
-            f"connects afresh, without the state of this session.{link.stderr_tail()}"
+            f"connects afresh, without the server's earlier state.{link.stderr_tail()}"
         )
         raise with_unknown_outcome(lost)
 

@@ -84,7 +84,8 @@ class ActiveRun:
         self.journal.record(kind(run_id=self.id, depth=self.depth, **fields))
 
     def take_remarks(self) -> list[str]:
-        remarks, self.remarks[:] = list(dict.fromkeys(self.remarks)), []
+        remarks = list(dict.fromkeys(self.remarks))
+        self.remarks.clear()
         return remarks[-_MOST_REMARKS:]
 
     def request_snapshot(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from earnest.core._backend import AnswerRejected
 from earnest.core._errors import UsageError
 from earnest.core._results import CallStatus, ToolCall
-from earnest.core._runs import Step
+from earnest.core._runs import Step, calls_in
 from earnest.core._scope import Scope
 from earnest.core._text import counted, shorten
 from earnest.tools._stubs import describe_type
@@ -108,9 +108,8 @@ def _objection(check: Check, value: Any, scope: Scope) -> str | None:
 def tool_warnings(steps: Iterable[Step]) -> list[str]:
     """One warning for each tool that was tried and never once succeeded."""
     attempts: dict[str, list[ToolCall]] = {}
-    for step in steps:
-        for call in step.result.calls if step.result else ():
-            attempts.setdefault(call.name, []).append(call)
+    for call in calls_in(steps):
+        attempts.setdefault(call.name, []).append(call)
     return [
         f"The tool `{name}` was tried {counted(len(calls), 'time')} and never succeeded, so the "
         f"answer cannot rest on it. The last call {_ending(calls[-1])}"

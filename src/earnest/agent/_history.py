@@ -11,7 +11,7 @@ from earnest.core._results import CallStatus, Failure, FailureKind, StepResult, 
 from earnest.core._runs import RunSetup, Step
 
 PROCESS_STOPPED = "its process stopped"
-_MOST_CALLS_TOLD = 20
+MOST_CALLS_TOLD = 20
 
 
 class History:
@@ -121,7 +121,7 @@ def _unanswered(call: ToolCall) -> ToolCall:
 def _outcomes(calls: tuple[ToolCall, ...]) -> list[str]:
     if not calls:
         return ["It had made no tool calls."]
-    lines = [f"- {call_outcome(call)}" for call in calls[-_MOST_CALLS_TOLD:]]
+    lines = [f"- {call_outcome(call)}" for call in calls[-MOST_CALLS_TOLD:]]
     if earlier := len(calls) - len(lines):
         return [f"It had made {earlier:,} tool calls, starting with {calls[0]}, and then:", *lines]
     return ["Its tool calls:", *lines]

@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from earnest.agent._budget import Spent
-from earnest.agent._history import PROCESS_STOPPED, History
+from earnest.agent._history import MOST_CALLS_TOLD, PROCESS_STOPPED, History
 from earnest.agent._paused import Paused
 from earnest.agent._prompt import call_outcome, task_message
 from earnest.agent._reply import parse_reply
 from earnest.agent._workspace import Workspace
 from earnest.core._backend import Snapshot, Variable
 from earnest.core._results import CallStatus, ToolCall
-from earnest.core._runs import Run, RunStatus
+from earnest.core._runs import Run, RunStatus, calls_in
 from earnest.core._text import clip, counted, shorten
 
 if TYPE_CHECKING:
     from earnest.store import Store
     from earnest.store._journal import Journal as StoreJournal
 
-_MOST_CALLS_TOLD = 20
 _MADE = (CallStatus.OK, CallStatus.ERROR, CallStatus.UNKNOWN)
 
 
@@ -32,7 +31,7 @@ def read_paused(store: "StoreJournal", run: Run) -> Paused:
         [turn.id for turn in store.list(conversation_id=conversation)] if conversation else [run.id]
     )
     turns = [_read_history(store, run_id) for run_id in reversed(ids)]
-    since = next((step.started for step in reversed(run.steps)), None)
+    since = run.steps[-1].started if run.steps else None
     inner = tuple(_calls_of_unfinished(store, run.id, since or 0))
     return Paused(turns, store.load_snapshot(ids[0]), spent_by(store, run), None, inner)
 
@@ -40,8 +39,7 @@ def read_paused(store: "StoreJournal", run: Run) -> Paused:
 def _calls_of_unfinished(store: "Store", parent_id: str, since: float) -> Iterator[ToolCall]:
     for child in reversed(list(store.runs(parent_id=parent_id))):
         if child.status is not RunStatus.ANSWERED and (child.started or 0) >= since:
-            calls = (call for step in child.steps if step.result for call in step.result.calls)
-            yield from (call for call in calls if call.status in _MADE)
+            yield from (call for call in calls_in(child.steps) if call.status in _MADE)
             yield from _calls_of_unfinished(store, child.id, since)
 
 
@@ -139,12 +137,11 @@ def _bring_back_inputs(workspace: Workspace, snapshot: Snapshot | None) -> list[
 
 
 def _sub_agent_calls(calls: tuple[ToolCall, ...]) -> list[str]:
-    lines = [f"- {shorten(call_outcome(call), 600)}" for call in calls[-_MOST_CALLS_TOLD:]]
+    lines = [f"- {shorten(call_outcome(call), 600)}" for call in calls[-MOST_CALLS_TOLD:]]
     made = f"Sub-agents that did not finish had made {counted(len(calls), 'tool call')}"
     return [f"{made}{', ending with' if len(lines) < len(calls) else ''}:", *lines] if calls else []
 
 
 def _unknown_calls(turn: History) -> list[str]:
-    calls = [call for step in turn.steps if step.result for call in step.result.calls]
-    unknown = [call for call in calls if call.status is CallStatus.UNKNOWN]
-    return [shorten(call_outcome(call), 600) for call in unknown[-_MOST_CALLS_TOLD:]]
+    unknown = [call for call in calls_in(turn.steps) if call.status is CallStatus.UNKNOWN]
+    return [shorten(call_outcome(call), 600) for call in unknown[-MOST_CALLS_TOLD:]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from earnest.core._booleans import is_bool
 from earnest.core._errors import UsageError
 from earnest.core._results import StepResult, ToolCall
 from earnest.core._scope import Scope
@@ -16,7 +17,7 @@ Approver = Callable[[ToolCall], bool | Awaitable[bool]]
 def approves(approver: Approver, call: ToolCall, scope: Scope) -> bool:
     """Only `True` approves: `"no"` and `(False, reason)` are true values too."""
     verdict: object = scope.resolve(lambda: approver(call))
-    if verdict and type(verdict).__name__ not in ("bool", "bool_"):  # NumPy's counts
+    if verdict and not is_bool(verdict):
         raise UsageError(
             f"The approver must return True or False, not {shorten(repr(verdict), 80)}. "
             f"`{call.name}` was not called."

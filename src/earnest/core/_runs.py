@@ -1,6 +1,7 @@
 """A run and its steps, live or read back from a store."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -141,3 +142,7 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status.value!r}, steps={len(self.steps)})"
+
+
+def calls_in(steps: Iterable[Step]) -> Iterator[ToolCall]:
+    return (call for step in steps if step.result for call in step.result.calls)

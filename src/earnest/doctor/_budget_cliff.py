@@ -8,7 +8,7 @@ from earnest.core._runs import Run, RunStatus, framework_of
 from earnest.core._text import counted
 from earnest.doctor._corpus import Corpus, Incident, group
 from earnest.doctor._finding import Finding, FindingKind
-from earnest.doctor._progress import repeats
+from earnest.doctor._progress import repeats, signatures
 
 _RECENT_STEPS = 3
 _ROOM_PAST_THE_LIMIT = 1.5
@@ -61,7 +61,7 @@ def _was_progressing(corpus: Corpus, incidents: list[Incident]) -> bool:
     # The last step is reserved for answering, so it may hold no code.
     if len(incidents) > 1 and incidents[-1].step.code is None:
         incidents = incidents[:-1]
-    recent = list(zip(incidents, repeats(incidents), strict=True))[-_RECENT_STEPS:]
+    recent = list(zip(incidents, repeats(signatures(incidents)), strict=True))[-_RECENT_STEPS:]
     worked = [i.step.result is not None and not i.failure and not again for i, again in recent]
     looping = any(again and corpus.is_claimed(i) for i, again in recent)
     return not looping and sum(worked) * 2 >= len(recent)

@@ -4,6 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from earnest.core._fingerprint import mask
+from earnest.core._runs import calls_in
 from earnest.core._text import counted
 from earnest.doctor._code import parse
 from earnest.doctor._corpus import CHARACTERS_PER_TOKEN, Corpus, Incident, excerpt, group, in_runs
@@ -114,7 +115,7 @@ def _source(incident: Incident) -> tuple[str, str]:
             if not wanted & tools and wanted & _names(target):
                 wanted |= _names(value)
     sizes: dict[str, int] = {}
-    for call in (call for step in steps if step.result for call in step.result.calls):
+    for call in calls_in(steps):
         if call.name in wanted and call.result is not None:
             sizes[call.name] = sizes.get(call.name, 0) + len(str(call.result))
     # Where the log has a tool's results, they must be large enough to explain the output.

@@ -31,12 +31,12 @@ def _signature(incident: Incident, failures: FailureSeries) -> Hashable:
     return bare_code(incident), result.stdout, result.display, hash(returned)
 
 
-def repeats(incidents: list[Incident]) -> list[bool]:
-    """For each step of a run, whether it repeats an earlier one."""
+def repeats(signed: dict[Incident, Hashable]) -> list[bool]:
+    """For each step in a run's `signatures`, whether it repeats an earlier one."""
     first: dict[Hashable, int] = {}
     return [
         first.setdefault(signature, index) != index and not _worked_silently(incident)
-        for index, (incident, signature) in enumerate(signatures(incidents).items())
+        for index, (incident, signature) in enumerate(signed.items())
     ]
 
 

@@ -40,7 +40,8 @@ def _loops(incidents: list[Incident]) -> list[list[Incident]]:
     ):
         return []
     status = incidents[0].run.status
-    repeated = repeats(incidents)
+    signed = signatures(incidents)
+    repeated = repeats(signed)
     stalled = {
         incident
         for pair, flags in zip(pairwise(incidents), pairwise(repeated), strict=True)
@@ -51,7 +52,7 @@ def _loops(incidents: list[Incident]) -> list[list[Incident]]:
         stalled.add(incidents[-1])
     return [
         alike
-        for alike in group(incidents, signatures(incidents).get).values()
+        for alike in group(incidents, signed.get).values()
         if not stalled.isdisjoint(alike) or _never_got_past(alike)
     ]
 

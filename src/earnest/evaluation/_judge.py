@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any
 
+from earnest.core._booleans import is_bool
 from earnest.core._errors import UsageError
 from earnest.core._runs import Run, RunStatus
 from earnest.core._scope import Scope
@@ -81,7 +82,7 @@ class Judge:
             outcome = scope.resolve(functools.partial(self._scorer, answer, expected))
         except (Exception, SystemExit) as error:
             return _error(f"The scorer raised {type(error).__name__}: {shorten(str(error), 300)}")
-        is_flag = isinstance(outcome, numbers.Real) or type(outcome).__name__ in ("bool", "bool_")
+        is_flag = isinstance(outcome, numbers.Real) or is_bool(outcome)
         if is_flag and outcome in (0, 1):
             return Judgement(Verdict.CORRECT if outcome else Verdict.WRONG)
         return _error(f"The scorer returned {preview(outcome, 80)}, not True or False.")

@@ -11,6 +11,7 @@ from enum import StrEnum
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+from earnest.core._booleans import is_bool
 from earnest.evaluation._numbers import AMOUNT, Amount, plain_spellings, readings, worked_result
 from earnest_guest.preview import preview
 
@@ -76,7 +77,7 @@ def numeric(answer: Any, expected: Any) -> Judgement:
     assert wanted, "checked before the batch starts"
     if given := _amount(answer):
         return _compare(given, wanted, inexact=isinstance(answer, float) or type(expected) is float)
-    if _is_bool(answer) or answer is None or isinstance(answer, numbers.Real | Decimal):
+    if is_bool(answer) or answer is None or isinstance(answer, numbers.Real | Decimal):
         return Judgement(Verdict.WRONG, f"{preview(answer, 40)} is not a finite number.")
     judgement = _number_in_text(_as_text(answer), wanted)
     if isinstance(answer, str) or judgement.verdict is Verdict.WRONG:
@@ -88,7 +89,7 @@ def text(answer: Any, expected: Any) -> Judgement:
     given, wanted = _normalised(answer), _normalised(expected)
     if given == wanted:
         return _CORRECT
-    if _is_bool(answer) or _is_bool(expected) or (given in _TRUTH and wanted in _TRUTH):
+    if is_bool(answer) or is_bool(expected) or (given in _TRUTH and wanted in _TRUTH):
         return _CORRECT if _TRUTH.get(given, given) == _TRUTH.get(wanted, wanted) else _WRONG
     given_words, wanted_words = _words(given), _words(wanted)
     if given_words == wanted_words and given_words.strip():
@@ -127,7 +128,7 @@ def _structure_in(cell: str) -> Any:
 
 
 def _amount(value: Any) -> Amount | None:
-    if _is_bool(value):
+    if is_bool(value):
         return None
     if isinstance(value, numbers.Rational):
         return Amount(Fraction(int(value.numerator), int(value.denominator)))
@@ -202,11 +203,6 @@ def _as_text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value)
-
-
-def _is_bool(value: Any) -> bool:
-    """NumPy's counts too."""
-    return type(value).__name__ in ("bool", "bool_")
 
 
 def _unclear(note: str) -> Judgement:

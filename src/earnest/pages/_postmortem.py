@@ -12,7 +12,7 @@ from typing import get_args
 import msgspec
 
 from earnest.core._errors import UsageError
-from earnest.core._runs import Run
+from earnest.core._runs import Run, calls_in
 from earnest.core._text import counted
 from earnest.doctor import Finding
 from earnest.doctor._corpus import group
@@ -80,10 +80,9 @@ def _labelled_in(runs: Iterable[Run], finding: Finding, shown: str) -> set[str]:
     ids, texts = set(finding.runs), set()
     for run in (run for run in runs if run.id in ids):
         texts.add(_bounded(run.task))
-        calls = (call for step in run.steps if step.result for call in step.result.calls)
         texts.update(
             f"{name}={value!r}"
-            for call in calls
+            for call in calls_in(run.steps)
             for name, value in call.arguments.items()
             if isinstance(value, str) and value in shown
         )
